@@ -1,0 +1,1 @@
+"""Spaces, the bridge to Gymnasium, and environments written in TensorFlow."""

@@ -1,0 +1,26 @@
+"""Writing files so that a reader sees all of one or none of it."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a scratch path to write a file or folder at, then move it to `destination`."""
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as scratch:
+        draft = Path(scratch, destination.name)
+        yield draft
+        for path in (draft, *draft.rglob("*")):
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+        draft.replace(destination)
+
+
+def write_text(destination: Path, text: str) -> None:
+    with staged(destination) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Keras models that learn by their own `train_step`."""

@@ -1,0 +1,1 @@
+"""Pure tensor maths. Nothing here imports the rest of the project."""

@@ -1,0 +1,1 @@
+"""Whole runs: settings, the run folder, sweeps and plots."""

@@ -1,0 +1,1 @@
+"""Collecting experience, and the compiled loop under `fit`."""
