@@ -1,0 +1,70 @@
+"""Playing a SavedModel in this process."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from tfrl.errors import InputError
+from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
+from tfrl.serving.versions import version_folders
+
+GRAPH_FILE = "saved_model.pb"
+
+
+class SavedModel:
+    """A loaded SavedModel whose signatures take and give NumPy arrays."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            self._loaded = tf.saved_model.load(str(folder), tags=tf.saved_model.SERVING)
+            stored = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
+            graph = next(
+                graph
+                for graph in stored.meta_graphs
+                if list(graph.meta_info_def.tags) == [tf.saved_model.SERVING]
+            )
+            self.signatures = read_signatures(graph.signature_def)
+        # A damaged folder raises almost any type, depending on which file is read first.
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise InputError(f"cannot load the SavedModel in {folder}: {cause}") from error
+        # Copied, since a view of one field would keep the whole parsed graph in memory.
+        self.signature_defs = {
+            name: type(definition).FromString(definition.SerializeToString())
+            for name, definition in graph.signature_def.items()
+        }
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        tensors = {name: tf.constant(value) for name, value in inputs.items()}
+        outputs = self._loaded.signatures[signature](**tensors)
+        return {name: np.asarray(value.numpy()) for name, value in outputs.items()}
+
+
+class SavedPolicy:
+    """One signature of a SavedModel, or of the newest in a folder of numbered versions."""
+
+    def __init__(self, path: str | os.PathLike[str], signature: str = DEFAULT_SIGNATURE) -> None:
+        self.path = _find_saved_model(Path(path))
+        self._model = SavedModel(self.path)
+        self._name = signature
+        self._signature = find_signature(self._model.signatures, signature, self.path)
+        self.inputs: dict[str, tf.TensorSpec] = self._signature.inputs
+        self.outputs: dict[str, tf.TensorSpec] = self._signature.outputs
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """The outputs for a batch of inputs, which are first cast to the signature's dtypes."""
+        return self._model.run(self._name, self._signature.cast(inputs))
+
+
+def _find_saved_model(path: Path) -> Path:
+    if (path / GRAPH_FILE).is_file():
+        return path
+    if folders := version_folders(path):
+        return folders[max(folders)]
+    if not path.exists():
+        raise InputError(f"no model at {path}: it does not exist")
+    raise InputError(f"no model at {path}: it holds neither {GRAPH_FILE} nor numbered versions")

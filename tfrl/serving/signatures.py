@@ -1,0 +1,75 @@
+"""What a SavedModel's signature takes and gives, whether it is on disk or behind a server."""
+
+import dataclasses
+import reprlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.errors import InputError
+
+DEFAULT_SIGNATURE = "serving_default"
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    inputs: dict[str, tf.TensorSpec]
+    outputs: dict[str, tf.TensorSpec]
+
+    def check_names(self, names: Collection[str]) -> None:
+        if set(names) != self.inputs.keys():
+            raise InputError(
+                f"expected the inputs {list(self.inputs)}, got {reprlib.repr(list(names))}"
+            )
+
+    def check_shapes(self, inputs: Mapping[str, np.ndarray]) -> None:
+        for name, spec in self.inputs.items():
+            if not spec.shape.is_compatible_with(inputs[name].shape):
+                raise InputError(
+                    f"input {name!r} must have shape {describe_shape(spec)}, "
+                    f"got {list(inputs[name].shape)}"
+                )
+
+    def cast(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """`inputs` in this signature's dtypes, with their names and shapes checked."""
+        self.check_names(inputs)
+        arrays = {
+            name: np.asarray(inputs[name], spec.dtype.as_numpy_dtype)
+            for name, spec in self.inputs.items()
+        }
+        self.check_shapes(arrays)
+        return arrays
+
+
+def describe_shape(spec: tf.TensorSpec) -> str:
+    sizes = ["batch" if size is None else str(size) for size in spec.shape]
+    return f"[{', '.join(sizes)}]"
+
+
+def read_signatures(signature_defs: Mapping[str, Any]) -> dict[str, Signature]:
+    """The callable signatures among a model's `SignatureDef` messages."""
+
+    def specs(tensors: Mapping[str, Any]) -> dict[str, tf.TensorSpec]:
+        return {
+            name: tf.TensorSpec(tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype), name)
+            for name, info in sorted(tensors.items())
+        }
+
+    # TensorFlow lists its own initialiser as a signature too, under a name that starts with "__".
+    return {
+        name: Signature(specs(definition.inputs), specs(definition.outputs))
+        for name, definition in sorted(signature_defs.items())
+        if not name.startswith("__")
+    }
+
+
+def find_signature(signatures: Mapping[str, Signature], name: str, model: object) -> Signature:
+    if name not in signatures:
+        raise InputError(
+            f"{model} has no signature {reprlib.repr(name)}; it has {list(signatures)}"
+        )
+    return signatures[name]
