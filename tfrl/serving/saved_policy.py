@@ -30,8 +30,7 @@ class SavedModel:
             self.signatures = read_signatures(graph.signature_def)
         # A damaged folder raises almost any type, depending on which file is read first.
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise InputError(f"cannot load the SavedModel in {folder}: {cause}") from error
+            raise InputError(f"cannot load the SavedModel in {folder}: {_cause(error)}") from error
         # Copied, since a view of one field would keep the whole parsed graph in memory.
         self.signature_defs = {
             name: type(definition).FromString(definition.SerializeToString())
@@ -39,8 +38,12 @@ class SavedModel:
         }
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        """Call a signature on inputs that already have its names, shapes and dtypes."""
         tensors = {name: tf.constant(value) for name, value in inputs.items()}
-        outputs = self._loaded.signatures[signature](**tensors)
+        try:
+            outputs = self._loaded.signatures[signature](**tensors)
+        except tf.errors.InvalidArgumentError as error:
+            raise InputError(f"the model refused these inputs: {_cause(error)}") from error
         return {name: np.asarray(value.numpy()) for name, value in outputs.items()}
 
 
@@ -48,7 +51,7 @@ class SavedPolicy:
     """One signature of a SavedModel, or of the newest in a folder of numbered versions."""
 
     def __init__(self, path: str | os.PathLike[str], signature: str = DEFAULT_SIGNATURE) -> None:
-        self.path = _find_saved_model(Path(path))
+        self.path = find_saved_model(Path(path))
         self._model = SavedModel(self.path)
         self._name = signature
         self._signature = find_signature(self._model.signatures, signature, self.path)
@@ -60,7 +63,8 @@ class SavedPolicy:
         return self._model.run(self._name, self._signature.cast(inputs))
 
 
-def _find_saved_model(path: Path) -> Path:
+def find_saved_model(path: Path) -> Path:
+    """`path` if it is a SavedModel, or else the newest numbered version in it."""
     if (path / GRAPH_FILE).is_file():
         return path
     if folders := version_folders(path):
@@ -68,3 +72,9 @@ def _find_saved_model(path: Path) -> Path:
     if not path.exists():
         raise InputError(f"no model at {path}: it does not exist")
     raise InputError(f"no model at {path}: it holds neither {GRAPH_FILE} nor numbered versions")
+
+
+def _cause(error: Exception) -> str:
+    # An op's error puts a stack trace before the cause, and the op's place in the graph after it.
+    message = str(error).rpartition("<stack traces unavailable>")[2].strip()
+    return message.partition("\n")[0] or type(error).__name__

@@ -1,6 +1,7 @@
 """What a SavedModel's signature takes and gives, whether it is on disk or behind a server."""
 
 import dataclasses
+import functools
 import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -20,19 +21,19 @@ class Signature:
     inputs: dict[str, tf.TensorSpec]
     outputs: dict[str, tf.TensorSpec]
 
+    @functools.cached_property
+    def layouts(self) -> dict[str, tuple[list[int | None], np.dtype]]:
+        """Each input's shape and dtype as plain values, which are quicker to read than a spec."""
+        return {
+            name: (spec.shape.as_list(), np.dtype(spec.dtype.as_numpy_dtype))
+            for name, spec in self.inputs.items()
+        }
+
     def check_names(self, names: Collection[str]) -> None:
         if set(names) != self.inputs.keys():
             raise InputError(
                 f"expected the inputs {list(self.inputs)}, got {reprlib.repr(list(names))}"
             )
-
-    def check_shapes(self, inputs: Mapping[str, np.ndarray]) -> None:
-        for name, spec in self.inputs.items():
-            if not spec.shape.is_compatible_with(inputs[name].shape):
-                raise InputError(
-                    f"input {name!r} must have shape {describe_shape(spec)}, "
-                    f"got {list(inputs[name].shape)}"
-                )
 
     def cast(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
         """`inputs` in this signature's dtypes, with their names and shapes checked."""
@@ -41,7 +42,12 @@ class Signature:
             name: np.asarray(inputs[name], spec.dtype.as_numpy_dtype)
             for name, spec in self.inputs.items()
         }
-        self.check_shapes(arrays)
+        for name, spec in self.inputs.items():
+            if not spec.shape.is_compatible_with(arrays[name].shape):
+                raise InputError(
+                    f"input {name!r} must have shape {describe_shape(spec)}, "
+                    f"got {list(arrays[name].shape)}"
+                )
         return arrays
 
 

@@ -1,0 +1,135 @@
+"""Joining concurrent requests into one call of the model."""
+
+import asyncio
+import collections
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import numpy as np
+
+from tfrl.errors import InputError, TfrlError
+from tfrl.serving.signatures import Arrays
+
+
+class QueueFullError(TfrlError):
+    """More rows are waiting for the model than the server allows."""
+
+
+class Model(Protocol):
+    def run(self, signature: str, inputs: Arrays) -> Arrays: ...
+
+
+@dataclasses.dataclass
+class _Job:
+    inputs: Arrays
+    rows: int
+    answer: asyncio.Future[Arrays]
+
+
+class Batcher:
+    """Runs a model on a thread of its own. Requests that come meanwhile make the next batch.
+
+    Nothing waits for a batch to fill, so a lone request pays no delay, and batches grow with load.
+    """
+
+    def __init__(self, max_batch_size: int, max_enqueued_batches: int, join: bool = True) -> None:
+        self._max_batch_size = max_batch_size
+        self._capacity = max_batch_size * max_enqueued_batches
+        self._join = join
+        self._queues: dict[tuple[Model, str], collections.deque[_Job]] = {}
+        self._waiting_rows = 0
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._worker: asyncio.Task[None] | None = None
+
+    async def run(self, model: Model, signature: str, inputs: Arrays) -> Arrays:
+        """The model's outputs for these rows alone."""
+        rows = len(next(iter(inputs.values())))
+        if rows > self._capacity:
+            raise InputError(f"a request may have at most {self._capacity} rows, got {rows}")
+        if self._waiting_rows + rows > self._capacity:
+            raise QueueFullError(f"the queue of {self._capacity} rows is full; try again shortly")
+        job = _Job(inputs, rows, asyncio.get_running_loop().create_future())
+        self._queues.setdefault((model, signature), collections.deque()).append(job)
+        self._waiting_rows += rows
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await job.answer
+
+    async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._queues:
+            model, signature, jobs = self._next_batch()
+            if not jobs:
+                continue
+            results = await loop.run_in_executor(self._thread, self._answer, model, signature, jobs)
+            for job, result in zip(jobs, results, strict=True):
+                if job.answer.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    job.answer.set_exception(result)
+                else:
+                    job.answer.set_result(result)
+
+    def _next_batch(self) -> tuple[Model, str, list[_Job]]:
+        key = next(iter(self._queues))
+        queue = self._queues.pop(key)
+        jobs = [queue.popleft()]
+        rows = jobs[0].rows
+        while self._join and queue and rows + queue[0].rows <= self._max_batch_size:
+            jobs.append(queue.popleft())
+            rows += jobs[-1].rows
+        if queue:  # To the back, so that signatures and versions take turns.
+            self._queues[key] = queue
+        self._waiting_rows -= rows
+        return *key, [job for job in jobs if not job.answer.cancelled()]
+
+    def _answer(self, model: Model, signature: str, jobs: list[_Job]) -> list[Arrays | Exception]:
+        """Each job's outputs or error. A failed batch is halved until the fault stands alone."""
+        try:
+            outputs = self._call(model, signature, _concatenate([job.inputs for job in jobs]))
+        except Exception as error:
+            if len(jobs) == 1:
+                return [error]
+        else:
+            results: list[Arrays | Exception] = []
+            start = 0
+            for job in jobs:
+                results.append(_rows(outputs, start, job.rows))
+                start += job.rows
+            return results
+        half = len(jobs) // 2
+        return [
+            *self._answer(model, signature, jobs[:half]),
+            *self._answer(model, signature, jobs[half:]),
+        ]
+
+    def _call(self, model: Model, signature: str, inputs: Arrays) -> Arrays:
+        rows = len(next(iter(inputs.values())))
+        outputs = _concatenate(
+            [
+                model.run(signature, _rows(inputs, start, self._max_batch_size))
+                for start in range(0, rows, self._max_batch_size)
+            ]
+        )
+        check_outputs(outputs, rows)
+        return outputs
+
+
+def check_outputs(outputs: Arrays, rows: int) -> None:
+    """Refuse outputs that cannot be shared out by row, or that no client should act on."""
+    for name, value in outputs.items():
+        if value.shape[:1] != (rows,):
+            raise InputError(f"the model's {name!r} has shape {list(value.shape)} for {rows} rows")
+        if not np.isfinite(value).all():
+            raise InputError(f"the model's {name!r} is not finite for these inputs")
+
+
+def _rows(arrays: Arrays, start: int, count: int) -> Arrays:
+    return {name: value[start : start + count] for name, value in arrays.items()}
+
+
+def _concatenate(parts: list[Arrays]) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

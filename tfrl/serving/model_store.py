@@ -1,0 +1,166 @@
+"""Keeping the newest working version of a model loaded."""
+
+import contextlib
+import dataclasses
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tfrl.errors import InputError
+from tfrl.serving.batching import check_outputs
+from tfrl.serving.saved_policy import GRAPH_FILE, SavedModel
+from tfrl.serving.signatures import Arrays, Signature
+from tfrl.serving.versions import version_folders
+from tfrl.serving.warmup import read_warmup_requests
+
+_Fingerprint = set[tuple[Path, int, int]]
+
+
+@dataclasses.dataclass(frozen=True)
+class VersionStatus:
+    """A version's state under TensorFlow Serving's names: LOADING, AVAILABLE or END."""
+
+    state: str
+    error: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class LiveVersion:
+    number: int
+    model: SavedModel
+
+
+class ModelStore:
+    """The newest version under `base` that loads and answers its warm-up requests.
+
+    One thread refreshes it while others read. `live` and `statuses` are replaced whole, and a
+    request keeps the model that it began with, so a swap needs no lock and drops nothing.
+    """
+
+    live: LiveVersion
+
+    def __init__(self, base: Path, report: Callable[[str], None]) -> None:
+        self._base = base
+        self._report = report
+        self._broken: dict[int, _Fingerprint] = {}
+        self._replaced_a_model = False
+        self.statuses: dict[int, VersionStatus] = {}
+        if not version_folders(base):
+            raise InputError(_why_no_versions(base))
+        self._load_newest(serving=None)
+        if not hasattr(self, "live"):
+            raise InputError(f"no version works: {self.statuses[max(self.statuses)].error}")
+        self._report_errors(since={})
+
+    def refresh(self) -> None:
+        """Move to the newest version that works, which is an older one if ours was deleted."""
+        if self._replaced_a_model:
+            # A loaded model is full of cycles. By now its last requests have been answered.
+            gc.collect()
+        before, serving = self.statuses, self.live.number
+        self._load_newest(serving)
+        self._report_errors(since=before)
+        self._replaced_a_model = self.live.number != serving
+        if self._replaced_a_model:
+            self._report(f"Now serving version {self.live.number}")
+
+    @contextlib.contextmanager
+    def watching(self, seconds: float) -> Iterator[None]:
+        """Refresh in the background every so many `seconds`, or never if that is zero."""
+        stop = threading.Event()
+
+        def watch() -> None:
+            while seconds and not stop.wait(seconds):
+                # The folder may be changing under us or briefly unmounted: look again next time.
+                with contextlib.suppress(OSError):
+                    self.refresh()
+
+        thread = threading.Thread(target=watch, name="versions")
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _load_newest(self, serving: int | None) -> None:
+        folders = version_folders(self._base)
+        self._broken = {number: seen for number, seen in self._broken.items() if number in folders}
+        self.statuses = {
+            number: status
+            for number, status in self.statuses.items()
+            if number in folders or number == serving
+        }
+        for number, folder in reversed(folders.items()):
+            if number == serving:
+                return
+            # A half-copied version looks broken, so it gets another try when its files change.
+            fingerprint = _fingerprint(folder)
+            if self._broken.get(number) == fingerprint:
+                continue
+            self.statuses = self.statuses | {number: VersionStatus("LOADING")}
+            try:
+                self.live = LiveVersion(number, _load_and_try(folder))
+            except InputError as error:
+                self._broken[number] = fingerprint
+                self.statuses = self.statuses | {number: VersionStatus("END", str(error))}
+                continue
+            ended = {} if serving is None else {serving: VersionStatus("END")}
+            self.statuses = self.statuses | ended | {number: VersionStatus("AVAILABLE")}
+            return
+
+    def _report_errors(self, since: dict[int, VersionStatus]) -> None:
+        for number, status in self.statuses.items():
+            if status.error and status != since.get(number):
+                self._report(f"Skipping version {number}: {status.error}")
+
+
+def _load_and_try(folder: Path) -> SavedModel:
+    model = SavedModel(folder)
+    if not model.signatures:
+        raise InputError(f"the SavedModel in {folder} has no signatures")
+    try:
+        trials = list(read_warmup_requests(folder))
+        warmed = {name for name, _ in trials}
+        for name, signature in model.signatures.items():
+            _check_servable(name, signature)
+            if name not in warmed:
+                trials.append((name, _plain_row(signature)))
+        for name, inputs in trials:
+            check_outputs(model.run(name, inputs), rows=len(next(iter(inputs.values()))))
+    except Exception as error:  # Whatever is wrong with a new version, the old one must go on.
+        cause = " ".join(str(error).split())
+        raise InputError(f"the SavedModel in {folder} failed its warm-up: {cause}") from error
+    return model
+
+
+def _check_servable(name: str, signature: Signature) -> None:
+    if not signature.inputs:
+        raise InputError(f"signature {name!r} has no inputs")
+    for key, (shape, dtype) in signature.layouts.items():
+        if shape[:1] != [None] or dtype.kind not in "fiub":
+            raise InputError(f"input {key!r} of {name!r} must be a batch of numbers or booleans")
+
+
+def _plain_row(signature: Signature) -> Arrays:
+    # Booleans are true, because a mask that allows no action is not a fair trial.
+    return {
+        name: np.full([size or 1 for size in shape], dtype.kind == "b", dtype)
+        for name, (shape, dtype) in signature.layouts.items()
+    }
+
+
+def _fingerprint(folder: Path) -> _Fingerprint:
+    files = {path: path.lstat() for path in folder.rglob("*")}
+    return {(path, stat.st_size, stat.st_ctime_ns) for path, stat in files.items()}
+
+
+def _why_no_versions(base: Path) -> str:
+    if not base.exists():
+        return f"no model at {base}: it does not exist"
+    if (base / GRAPH_FILE).is_file():
+        return f"{base} is one SavedModel; give the folder that holds its numbered versions"
+    return f"{base} holds no numbered versions, such as {base / '1'}"
