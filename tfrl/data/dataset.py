@@ -1,0 +1,162 @@
+"""Logged transitions, held in memory."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.data.leaves import ArraySpace, any_in_row, assemble, bounds, leaves, pick
+from tfrl.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Dataset:
+    """N transitions in episode order. Building one checks the arrays and sets their dtypes.
+
+    Attributes:
+        observations: [N, ...] in the space's dtype; dicts and tuples of such arrays for Dict and
+            Tuple spaces.
+        actions: [N, ...] in the log's own units; [N] for a Discrete space.
+        rewards: [N] float32.
+        next_observations: like `observations`.
+        terminated: [N] bool, true where nothing follows, so there is no value to bootstrap.
+        truncated: [N] bool, true at the last transition of each episode that did not terminate.
+            `terminated | truncated` marks every episode's end, the last row included.
+        episode_returns: each logged episode's return, by default the sum of its `rewards`. A log's
+            own also counts a last step that lacks its next observation and so is no transition.
+        columns: the names of the columns that were read, by role.
+        notes: what the reader had to assume, for `describe`.
+    """
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: Any
+    terminated: np.ndarray
+    truncated: np.ndarray
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    episode_returns: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    columns: Mapping[str, Sequence[str]] | None = None
+    notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_action_space(self.action_space)
+        count = len(np.atleast_1d(self.rewards))
+        if count == 0:
+            raise InputError("the dataset has no transitions")
+        number, flag = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(2)
+        fields = {
+            name: _checked_batch(name, getattr(self, name), space, count)
+            for name, space in [
+                ("observations", self.observation_space),
+                ("actions", self.action_space),
+                ("rewards", number),
+                ("next_observations", self.observation_space),
+                ("terminated", flag),
+                ("truncated", flag),
+            ]
+        }
+        terminated = fields["terminated"].astype(bool)
+        ends = terminated | fields["truncated"].astype(bool)
+        ends[-1] = True
+        returns = np.ravel(self.episode_returns)
+        if not len(returns):
+            returns = sum_by_episode(fields["rewards"], ends)
+        total = spaces.Box(-np.inf, np.inf, (), np.float64)
+        fields.update(
+            terminated=terminated,
+            truncated=ends & ~terminated,
+            episode_returns=_checked("episode_returns", returns, total, len(returns)),
+        )
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} transitions in {len(self.episode_returns):,} episodes>"
+
+    def describe(self) -> str:
+        """What the dataset holds and how it was read, a fact a line."""
+        used = [f"{role}={abridge(names, '+')}" for role, names in (self.columns or {}).items()]
+        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
+        ranges = [f"{a:g} to {b:g}" for a, b in zip(low.flat, high.flat, strict=True)]
+        kind = "continuous" if isinstance(self.action_space, spaces.Box) else "discrete"
+        facts = [
+            ("columns", ", ".join(used)),
+            ("episodes", f"{len(self.episode_returns):,}"),
+            ("transitions", f"{len(self):,}"),
+            ("terminals", f"{self.terminated.sum():,}"),
+            ("mean return", _rounded(self.episode_returns.mean())),
+            ("action range", f"{abridge(ranges)} ({kind})"),
+            *(("note", note) for note in self.notes),
+        ]
+        return "\n".join(f"{label + ':':<14}{value}" for label, value in facts if value)
+
+
+def check_action_space(space: spaces.Space) -> None:
+    if not isinstance(space, ArraySpace):
+        raise InputError(f"a dataset cannot hold the actions of a {type(space).__name__} space")
+
+
+def sum_by_episode(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    starts = np.flatnonzero(np.r_[True, ends[:-1]])
+    return np.add.reduceat(values, starts, dtype=np.float64)
+
+
+def abridge(names: Sequence[str], separator: str = ", ", most: int = 12) -> str:
+    if len(names) > most:
+        names = [*names[: most - 2], f"({len(names) - most + 1} more)", names[-1]]
+    return separator.join(names)
+
+
+def misfits(values: np.ndarray, leaf: ArraySpace) -> np.ndarray:
+    """Which elements `leaf` cannot hold. Floats may pass its bounds, as environments' own do."""
+    dtype = np.dtype(leaf.dtype)
+    if dtype.kind == "f":
+        largest = np.finfo(dtype).max
+        return ~((values >= -largest) & (values <= largest))
+    low, high = bounds(leaf)
+    wrong = (values < low) | (values > high)
+    return wrong | (values != np.round(values)) if values.dtype.kind == "f" else wrong
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _checked_batch(name: str, batch: Any, space: spaces.Space, count: int) -> Any:
+    arrays = []
+    for keys, leaf in leaves(space).items():
+        label = name + "".join(f"[{key!r}]" for key in keys)
+        try:
+            values = pick(batch, keys)
+        except (LookupError, TypeError) as error:
+            raise InputError(f"{label} is missing, but its space has it") from error
+        arrays.append(_checked(label, values, leaf, count))
+    return assemble(space, arrays)
+
+
+def _checked(name: str, values: Any, leaf: ArraySpace, count: int) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"the rows of {name} differ in length") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not {array.dtype}")
+    expected = (count, *(leaf.shape or ()))
+    if array.shape != expected:
+        raise InputError(
+            f"{name} has shape {array.shape}, but {count} transitions need shape {expected}"
+        )
+    wrong = misfits(array, leaf)
+    if wrong.any():
+        row = any_in_row(wrong).argmax()
+        value = array[wrong][0]
+        reason = f"does not fit {leaf}" if np.isfinite(value) else "is not finite"
+        raise InputError(f"{name}, row {row} (from 0): {value} {reason}")
+    return array.astype(leaf.dtype, copy=False)

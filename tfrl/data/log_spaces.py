@@ -1,0 +1,171 @@
+"""The spaces of a log: taken from an environment, the file, the user or the data."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.data.leaves import assemble, bounds, leaves, pick, width
+from tfrl.errors import InputError
+
+_MOST_GUESSED_ACTIONS = 32
+_MOST_DISCRETE_ACTIONS = 100_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Hints:
+    """What the caller knows of a log. The spaces are an environment's."""
+
+    observation_space: spaces.Space | None
+    action_space: spaces.Space | None
+    limit: int | None
+    action_type: str | None
+    action_range: Sequence[Any] | None
+
+
+def infer_observation_space(columns: Mapping[str, np.ndarray]) -> spaces.Space:
+    """One float32 vector of all the columns, unless some are images or other grids."""
+
+    def box(values: np.ndarray) -> spaces.Box:
+        if values.dtype == np.uint8 and values.ndim > 2:
+            return spaces.Box(0, 255, values.shape[1:], np.uint8)
+        return spaces.Box(-np.inf, np.inf, values.shape[1:] or (1,), np.float32)
+
+    arrays = list(columns.values())
+    if all(array.ndim <= 2 for array in arrays):
+        return spaces.Box(-np.inf, np.inf, (sum(array[0].size for array in arrays),), np.float32)
+    if len(arrays) == 1:
+        return box(arrays[0])
+    keys = [name.replace("/", ".").split(".", 1)[-1] for name in columns]
+    return spaces.Dict(list(zip(keys, map(box, arrays), strict=True)))
+
+
+def fit_actions(
+    actions: np.ndarray, hints: Hints, stored: spaces.Space | None, stated_type: str | None = None
+) -> tuple[spaces.Space, np.ndarray, list[str]]:
+    """The space of [N, width] actions, the actions in it, and a note if any were clipped.
+
+    `stored` and `stated_type` are what the file itself says of its actions.
+    """
+    space = _choose_action_space(actions, hints, stored, stated_type)
+    source = "the file" if hints.action_range is None else "--action_range"
+    source = source if hints.action_space is None else "--env"
+    actions = shape_as(space, "actions", [actions], source)
+    check_scale("actions", actions, space, source)
+    if not isinstance(space, spaces.Box):
+        return space, actions, []
+    # Logs of Gaussian policies hold the actions as they were before the environment clipped them.
+    clipped = np.clip(actions, space.low, space.high)
+    count = np.count_nonzero(clipped.astype(space.dtype) != actions.astype(space.dtype))
+    note = f"{count:,} action values were clipped to the bounds from {source}"
+    return space, clipped, [note] if count else []
+
+
+def shape_as(space: spaces.Space, role: str, arrays: Sequence[np.ndarray], source: str) -> Any:
+    """Deal the numbers of a role's columns, in order, to the leaves of `space`."""
+    blocks = [array.reshape(len(array), -1) for array in arrays]
+    offsets = np.cumsum([0, *(block.shape[1] for block in blocks)])
+    shapes = [leaf.shape for leaf in leaves(space).values()]
+    # Equal sizes are not enough for grids: channels may come first in one and last in the other.
+    grids = [array.shape[1:] for array in arrays if np.squeeze(array[0]).ndim > 1]
+    if offsets[-1] != width(space) or any(grid not in shapes for grid in grids):
+        found = f"shape {grids[0]}" if grids else f"{offsets[-1]} numbers a row"
+        raise InputError(f"{role} have {found}, but {source} gives {space}")
+    dealt, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        parts = [
+            block[:, max(start - offset, 0) : stop - offset]
+            for block, offset in zip(blocks, offsets, strict=False)
+            if offset < stop and offset + block.shape[1] > start
+        ]
+        dealt.append((np.hstack(parts) if len(parts) > 1 else parts[0]).reshape(-1, *shape))
+        start = stop
+    return assemble(space, dealt)
+
+
+def check_scale(role: str, batch: Any, space: spaces.Space, source: str) -> None:
+    """Refuse values so far out of bounds that they must be in other units, or of another task."""
+    for keys, leaf in leaves(space).items():
+        values, (low, high) = pick(batch, keys), bounds(leaf)
+        if np.dtype(leaf.dtype).kind != "f":
+            fits = (values.min(axis=0) >= low).all() and (values.max(axis=0) <= high).all()
+        else:
+            excess = np.abs(values - np.clip(values, low, high))
+            span = high.astype(np.float64) - low + 1e-6
+            fits = ((excess.mean(axis=0) <= span / 2) & (excess.max(axis=0) <= 5 * span)).all()
+        if not fits:
+            raise InputError(
+                f"{role} run from {values.min():g} to {values.max():g}, but {source} gives {leaf}"
+            )
+
+
+def _choose_action_space(
+    actions: np.ndarray, hints: Hints, stored: spaces.Space | None, stated_type: str | None
+) -> spaces.Space:
+    """The environment's, the user's, the file's or the data's, in that order."""
+    known = hints.action_space or stored
+    if known is not None:
+        stated_type = "continuous" if isinstance(known, spaces.Box) else "discrete"
+        if hints.action_range is None and hints.action_type in (None, stated_type):
+            return known
+    if hints.action_space is not None:
+        flag = "--action_type" if hints.action_range is None else "--action_range"
+        raise InputError(f"--env gives the actions as {known}; leave out {flag}")
+
+    action_type = hints.action_type or stated_type or _guess_action_type(actions, hints)
+    low, high = _action_range(actions, hints.action_range)
+    if action_type == "continuous":
+        low, high = low.astype(np.float32), high.astype(np.float32)
+        margin = np.where(low == high, np.maximum(np.abs(low) / 10, 1), 0)
+        return spaces.Box(low - margin, high + margin)
+    if not (_whole(actions) and _whole(low) and _whole(high)):
+        raise InputError("discrete actions are whole numbers; pass --action_type=continuous")
+    counts, start = (high - low + 1).astype(np.int64), low.astype(np.int64)
+    if (high - low).max() >= _MOST_DISCRETE_ACTIONS:
+        raise InputError(
+            f"actions from {low.min():g} to {high.max():g} are more than "
+            f"{_MOST_DISCRETE_ACTIONS:,} choices; renumber them or pass --action_type=continuous"
+        )
+    if len(counts) == 1:
+        return spaces.Discrete(counts[0], start=start[0])
+    return spaces.MultiDiscrete(counts, start=start)
+
+
+def _guess_action_type(actions: np.ndarray, hints: Hints) -> str:
+    if actions.shape[1] > 1 or not _whole(actions):
+        return "continuous"
+    seen = np.unique(actions).astype(np.float64)
+    # Choices are numbered from 0, and a log uses most of them. Quantities may be whole by chance.
+    numbered = seen[0] == 0 and seen[-1] < min(2 * len(seen), _MOST_GUESSED_ACTIONS)
+    if numbered and actions.dtype.kind != "f":
+        return "discrete"
+    if hints.action_range is not None:
+        return "continuous"
+    raise InputError(
+        f"the actions are whole numbers from {seen[0]:g} to {seen[-1]:g}, which may be choices or "
+        "quantities; pass --action_type=discrete or --action_type=continuous"
+    )
+
+
+def _action_range(actions: np.ndarray, given: Any) -> tuple[np.ndarray, np.ndarray]:
+    if given is None:
+        return actions.min(axis=0).astype(np.float64), actions.max(axis=0).astype(np.float64)
+    problem = InputError(
+        f"--action_range needs a finite low below a finite high, each one number or one for each "
+        f"of the {actions.shape[1]} action dimensions; got {given!r}"
+    )
+    try:
+        low, high = (np.full(actions.shape[1], bound, np.float64) for bound in given)
+    except (TypeError, ValueError) as error:
+        raise problem from error
+    if not (np.isfinite([low, high]).all() and (low < high).all()):
+        raise problem
+    return low, high
+
+
+def _whole(values: np.ndarray) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.round(values)).all())

@@ -1,0 +1,162 @@
+"""Reading and writing Minari datasets, through Minari."""
+
+import math
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from tfrl import extras
+from tfrl.data import log_spaces
+from tfrl.data.dataset import Dataset, check_action_space
+from tfrl.data.header import read_header, write_header
+from tfrl.data.leaves import any_in_row, leaves, map_leaves, pick
+from tfrl.data.log_spaces import Hints
+from tfrl.data.table_format import naming
+from tfrl.data.tables import HEADER, check_memory
+from tfrl.errors import InputError
+
+MINARI_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+
+
+def require_minari() -> ModuleType:
+    return extras.require("minari", "minari", "A Minari dataset")
+
+
+def data_folder(path: Path) -> Path | None:
+    """Where the data of the Minari dataset at `path` lies, if that is one."""
+    return next((at for at in (path / "data", path) if (at / "metadata.json").is_file()), None)
+
+
+def local_folder(dataset_id: str) -> Path:
+    folder = require_minari().storage.get_dataset_path(dataset_id)
+    if not folder.is_dir():
+        raise InputError(
+            f"{dataset_id} is neither a file nor a Minari dataset on this machine; for one of "
+            f"Minari's own, run: minari download {dataset_id}"
+        )
+    return folder
+
+
+def load_minari(path: Path, hints: Hints) -> Dataset:
+    folder = data_folder(path)
+    if folder is None:
+        raise InputError(f"{path} is a folder, but no Minari dataset: it has no data/metadata.json")
+    minari = require_minari()
+    try:
+        metadata = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
+        # Without them, Minari would import and run whatever environment the file names.
+        if not {"observation_space", "action_space"} <= set(metadata):
+            raise ValueError("its metadata lacks the spaces")
+        source = minari.MinariDataset(folder)
+        space = source.observation_space
+        check_action_space(source.action_space)
+        parts = [*leaves(space).values(), source.action_space]
+        step_size = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in parts)
+        check_memory(path, (source.total_steps + source.total_episodes) * step_size)
+        episodes = [episode for episode in source.iterate_episodes() if len(episode)]
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, AssertionError) as error:
+        raise InputError(f"cannot read {path} as a Minari dataset: {error}") from error
+    header = read_header(path, metadata.get(HEADER))
+    with naming(path):
+        dataset = _join(episodes, space, source.action_space, hints)
+    return header.restore_returns(dataset) if header else dataset
+
+
+def _join(episodes: list[Any], stored: Any, stored_actions: Any, hints: Hints) -> Dataset:
+    if not episodes:
+        raise InputError("the dataset has no steps")
+    for episode in episodes:
+        counts = {len(pick(episode.observations, keys)) for keys in leaves(stored)}
+        if counts != {len(episode) + 1} or len(episode.actions) != len(episode):
+            raise InputError(
+                f"episode {episode.id} has {len(episode)} rewards, {len(episode.actions)} actions "
+                f"and {min(counts)} observations; Minari stores one more observation than steps"
+            )
+
+    space = hints.observation_space or stored
+    shapes = [{keys: leaf.shape for keys, leaf in leaves(of).items()} for of in (space, stored)]
+    if shapes[0] != shapes[1]:
+        raise InputError(f"observations are in {stored}, but --env gives {space}")
+
+    def observations(part: slice) -> Any:
+        batches = (episode.observations for episode in episodes)
+        return map_leaves(
+            lambda *arrays: np.concatenate([a[part] for a in arrays]), space, *batches
+        )
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(episode, name) for episode in episodes])
+
+    current, actions = observations(slice(None, -1)), joined("actions")
+    if space != stored:
+        log_spaces.check_scale("observations", current, space, "--env")
+    if not np.isfinite(actions).all():
+        raise InputError(
+            f"actions, row {any_in_row(~np.isfinite(actions)).argmax()} (from 0): not finite"
+        )
+    action_space, actions, notes = log_spaces.fit_actions(
+        actions.reshape(len(actions), -1), hints, stored_actions
+    )
+    ends = np.zeros(len(actions), bool)
+    ends[np.cumsum([len(episode) for episode in episodes]) - 1] = True
+    return Dataset(
+        observations=current,
+        actions=actions,
+        rewards=joined("rewards"),
+        next_observations=observations(slice(1, None)),
+        terminated=joined("terminations"),
+        truncated=ends,
+        observation_space=space,
+        action_space=action_space,
+        episode_returns=np.array([np.sum(episode.rewards, dtype=float) for episode in episodes]),
+        notes=tuple(notes),
+    )
+
+
+def save_minari(dataset: Dataset, folder: Path, env_spec: EnvSpec | None) -> None:
+    minari = require_minari()
+    space, ends = dataset.observation_space, dataset.terminated | dataset.truncated
+    for keys in leaves(space):
+        current, following = pick(dataset.observations, keys), pick(dataset.next_observations, keys)
+        if (breaks := any_in_row(following[:-1] != current[1:]) & ~ends[:-1]).any():
+            raise InputError(
+                f"Minari stores unbroken episodes, but transition {breaks.argmax()} does not lead "
+                "to the one after it; save as .npz, .h5 or .parquet"
+            )
+
+    def episode(start: int, stop: int) -> Any:
+        return minari.data_collector.EpisodeBuffer(
+            observations=map_leaves(
+                lambda now, then: np.concatenate([now[start:stop], then[stop - 1 : stop]]),
+                space,
+                dataset.observations,
+                dataset.next_observations,
+            ),
+            actions=dataset.actions[start:stop],
+            rewards=dataset.rewards[start:stop],
+            terminations=dataset.terminated[start:stop],
+            truncations=dataset.truncated[start:stop],
+            infos={},
+        )
+
+    # Minari's public writers only write under its own root folder, and DataCollector needs JAX.
+    folder.mkdir()
+    storage = minari.dataset.minari_storage.MinariStorage.new(
+        folder.absolute() / "data", space, dataset.action_space, env_spec, jpeg_encoding=False
+    )
+    name = re.sub(r"[^-\w]", "_", folder.name)
+    storage.update_metadata(
+        {
+            "dataset_id": name if MINARI_ID.fullmatch(name) else f"{name}-v0",
+            "minari_version": minari.__version__,
+            HEADER: write_header(dataset),
+        }
+    )
+    stops = np.flatnonzero(ends) + 1
+    storage.update_episodes(map(episode, np.r_[0, stops[:-1]], stops))
