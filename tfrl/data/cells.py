@@ -56,7 +56,8 @@ def to_numbers(cells: pa.Array, mark: str | None = ".", *, semicolons: bool = Fa
 
 
 def _parse(texts: pa.Array, mark: str | None, semicolons: bool) -> np.ndarray:
-    texts = pc.utf8_trim_whitespace(texts.fill_null(""))
+    # A quotation mark after a space is not CSV's own, so it is still there.
+    texts = pc.utf8_trim(pc.utf8_trim_whitespace(texts.fill_null("")), '"')
     if pc.any(pc.starts_with(texts, "[")).as_py():
         inside = pc.utf8_trim(texts, "[], \n")
         inside = pc.if_else(pc.equal(inside, ""), None, inside)

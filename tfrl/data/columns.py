@@ -94,17 +94,18 @@ def assign_roles(table: Table, patterns: Columns) -> Columns:
     for name in table.names:
         if name not in taken and (known := _known_role(name)) and known[0] not in roles:
             spellings.setdefault(known[0], {}).setdefault(known[1], []).append(name)
-    claimed = {name for role in wild if patterns[role] != ("*",) for name in roles[role]}
-    for role, options in spellings.items():
-        free = {key: names for key, names in options.items() if not claimed.issuperset(names)}
-        if chosen := _choose(table, role, free):
-            roles[role] = chosen
+    roles |= {role: _choose(table, role, options) for role, options in spellings.items()}
 
     # A wildcard leaves the columns of other roles alone, and the narrower of two goes first.
     taken = {name for role in roles if role not in wild for name in roles[role]}
     for role in sorted(wild, key=lambda role: len(roles[role])):
         roles[role] = tuple(name for name in roles[role] if name not in taken)
         taken.update(roles[role])
+        if not roles[role]:
+            raise InputError(
+                f"--columns gives {'+'.join(patterns[role])} for {role}, but those columns have "
+                "other roles; name them in full"
+            )
     if "episode" not in roles:
         roles.pop("step", None)
     if "terminals" in roles and "timeouts" in roles:
@@ -141,7 +142,7 @@ def _choose(table: Table, role: str, options: dict[str, list[str]]) -> tuple[str
             f"{table.path}: {role} could be {' or '.join(options)}; say which, as in "
             f"--columns={role}={next(iter(options))}"
         )
-    return tuple(_in_order(next(iter(options.values()), [])))
+    return tuple(_in_order(*options.values()))
 
 
 def _named(table: Table, role: str, patterns: Sequence[str]) -> tuple[str, ...]:

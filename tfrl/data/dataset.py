@@ -116,7 +116,7 @@ def abridge(names: Sequence[str], separator: str = ", ", most: int = 12) -> str:
 
 def misfits(values: np.ndarray, leaf: ArraySpace) -> np.ndarray:
     """Which elements `leaf` cannot hold. Floats may pass its bounds, as environments' own do."""
-    dtype = np.dtype(leaf.dtype)
+    dtype: Any = leaf.dtype
     if dtype.kind == "f":
         largest = np.finfo(dtype).max
         return ~((values >= -largest) & (values <= largest))

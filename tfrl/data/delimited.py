@@ -1,5 +1,6 @@
 """Splitting CSV and TSV files into cells of text, as spreadsheets and scripts save them."""
 
+import contextlib
 import csv
 import dataclasses
 import itertools
@@ -18,6 +19,7 @@ from tfrl.errors import InputError
 # Semicolons first: in a file of one column, a comma can only be part of a number.
 _DELIMITERS = ";,\t|"
 _HEAD_LINES = 100
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\deE_]|^[eE]")
 
 
@@ -46,12 +48,19 @@ def read_sheet(path: Path, is_wanted: Callable[[str], bool]) -> Sheet:
     below = itertools.islice(csv.reader(head, delimiter=delimiter), header_row, None)
     names = _match_trailing_delimiters(names, next((row for row in below if any(row)), names))
     table, row_numbers = _split(path, body, delimiter, len(names), header_row)
+    if table.columns[-1][-1].as_py().endswith("\n") and body.count(b'"') % 2:
+        raise InputError(f"{path}, row {row_numbers[-1]}: a quotation mark is never closed")
     del body
 
     filled = np.zeros(len(table), bool)
     for column in table.columns:
         if not filled.all():
             filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").to_numpy()
+    for index in np.flatnonzero(filled)[:-5:-1]:
+        label = next(text for column in table.columns if (text := column[index].as_py().strip()))
+        if not _SUMMARY.fullmatch(label):
+            break
+        filled[index] = False  # A spreadsheet's closing row of totals is no data.
     if not filled.any():
         raise InputError(f"{path} has no rows below its header")
     kept = np.flatnonzero(filled)
@@ -71,9 +80,13 @@ def _find_header(path: Path, head: list[str], is_wanted: Callable[[str], bool]) 
     scores = {}
     for delimiter in _DELIMITERS:
         rows = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
-        for number, row in enumerate(rows, start=1):
-            if words := [cell.strip() for cell in row if _WORD.search(cell)]:
-                scores[delimiter, number] = (sum(map(is_wanted, words)), len(words), -number)
+        # By the wrong delimiter, a wide row is one cell, longer than the csv module allows.
+        with contextlib.suppress(csv.Error):
+            for number, row in enumerate(rows, start=1):
+                if words := [cell.strip() for cell in row if _WORD.search(cell)]:
+                    # A first row may name columns by numbers, such as years; later rows hold data.
+                    names = [cell.strip() for cell in row] if number == 1 else words
+                    scores[delimiter, number] = (sum(map(is_wanted, names)), len(words), -number)
     if not scores:
         raise InputError(f"{path} has no header: its first row must name the columns")
     return max(scores, key=scores.__getitem__)
@@ -93,7 +106,7 @@ def _split(
     skipped, ragged = [], []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(delimiter + " \t\x1a") and not row.text.startswith("#"):
+        if row.text.strip(delimiter + " \t") and not row.text.startswith("#"):
             ragged.append(row)
             return "error"
         skipped.append(row.number - 1)
@@ -117,7 +130,7 @@ def _split(
         if not ragged:
             raise
         raise InputError(
-            f"{path}, row {header_row + ragged[0].number}: {ragged[0].actual_columns} cells, but "
-            f"the header in row {header_row} has {count}"
+            f"{path}, row {header_row + ragged[0].number}: expected {count} cells, as in the "
+            f"header in row {header_row}, but found {ragged[0].actual_columns}"
         ) from error
     return table, np.delete(np.arange(len(table) + len(skipped)), skipped) + header_row + 1

@@ -1,7 +1,7 @@
 """Finding a log's episodes, how each ended, and the rows that make transitions."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,14 @@ class Episodes:
     ends: np.ndarray  # The last row of an episode.
     terminated: np.ndarray  # The last row of an episode that terminated.
     notes: list[str]
+
+
+def join_ids(labels: Sequence[np.ndarray]) -> np.ndarray:
+    """One id a row from columns of labels that count from 0: the row where its episode starts."""
+    ids = labels[0]
+    for more in labels[1:]:
+        ids = np.unique(ids * np.int64(more.max() + 1) + more, return_inverse=True)[1]
+    return np.unique(ids, return_index=True)[1][ids]
 
 
 def episode_order(ids: np.ndarray, steps: np.ndarray | None) -> np.ndarray:

@@ -158,5 +158,5 @@ def save_minari(dataset: Dataset, folder: Path, env_spec: EnvSpec | None) -> Non
             HEADER: write_header(dataset),
         }
     )
-    stops = np.flatnonzero(ends) + 1
-    storage.update_episodes(map(episode, np.r_[0, stops[:-1]], stops))
+    stops = (np.flatnonzero(ends) + 1).tolist()
+    storage.update_episodes(map(episode, [0, *stops[:-1]], stops))

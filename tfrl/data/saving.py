@@ -78,7 +78,7 @@ def _check_free(destination: Path) -> None:
 
 def _columns(dataset: Dataset, *, flat: bool = False) -> dict[str, np.ndarray]:
     """The dataset under D4RL's names."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for role in ("observations", "actions", "next_observations"):
         space = dataset.action_space if role == "actions" else dataset.observation_space
         for keys, names in column_names(role, space, flat=flat).items():

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from tfrl.data import log_spaces
 from tfrl.data.columns import Columns, assign_roles, is_wanted, plain
 from tfrl.data.dataset import Dataset
-from tfrl.data.episodes import END_FLAGS, episode_order, find_episodes, find_transitions
+from tfrl.data.episodes import END_FLAGS, episode_order, find_episodes, find_transitions, join_ids
 from tfrl.data.header import Header, column_names, read_header
 from tfrl.data.leaves import any_in_row, leaves, map_leaves
 from tfrl.data.log_spaces import Hints
@@ -18,6 +18,7 @@ from tfrl.data.tables import HEADER, Table, read_table
 from tfrl.errors import InputError
 
 _FLAGS = (*END_FLAGS, "episode_starts")
+_LARGEST = np.finfo(np.float32).max
 _VECTORS = ("observations", "actions", "next_observations")
 
 
@@ -40,10 +41,7 @@ def load_table(path: Path, patterns: Columns, hints: Hints) -> Dataset:
     has_next = "next_observations" in roles
     with naming(path):
         if "episode" in roles:
-            ids = values["episode"][0]
-            for more in values["episode"][1:]:
-                ids = np.unique(ids * np.int64(more.max() + 1) + more, return_inverse=True)[1]
-            ids = np.unique(ids, return_index=True)[1][ids]  # Episodes keep the file's order.
+            ids = join_ids(values["episode"])
             order = episode_order(ids, values["step"][0] if "step" in roles else None)
             ids, final = ids[order], final[order]
         flags = {role: values[role][0][order] == 1 for role in _FLAGS if role in roles}
@@ -170,7 +168,7 @@ def _check_values(
             if role in _FLAGS:
                 wrong, problem = (array != 0) & (array != 1), "is not 0, 1, true or false"
             elif array.dtype.kind == "f":
-                wrong, problem = ~np.isfinite(array), "is not finite"
+                wrong, problem = ~(np.abs(array) <= _LARGEST), "is not finite as a float32"
             else:
                 continue
             rows = any_in_row(wrong) & (~final | (role == "observations"))

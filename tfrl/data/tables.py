@@ -55,7 +55,11 @@ class Table:
                 return self.parse(cells)
             if cells.dtype.kind in "biuf":
                 return cells
-            return self.parse(pa.array(cells.astype(str).tolist()))
+            if cells.dtype.kind in "US":
+                return self.parse(pa.array(cells.astype(str).tolist()))
+            if h5py.check_vlen_dtype(cells.dtype) and cells.ndim == 1:
+                return self.parse(pa.array(cells))
+            raise CellError(0, f"a {cells.dtype} is not a number")
         except CellError as error:
             raise self.fault(name, error.index, str(error)) from error
 
@@ -107,13 +111,13 @@ def read_table(path: Path, is_wanted: Callable[[str], bool]) -> Table:
     raise InputError(f"{path} is not a table that tfrl reads: .csv, .tsv, .parquet, .npz or .h5")
 
 
-def check_memory(path: Path, size: int) -> None:
+def check_memory(path: Path, size: int, copies: int = _COPIES) -> None:
     """Refuse data of `size` bytes, once unpacked, if loading it would exhaust the memory."""
     available = psutil.virtual_memory().available
-    if size * _COPIES > available:
+    if size * copies > available:
         raise InputError(
             f"{path} is too large for memory: it holds {_in_units(size)} of data, loading takes "
-            f"about {_in_units(size * _COPIES)}, and {_in_units(available)} is free"
+            f"about {_in_units(size * copies)}, and {_in_units(available)} is free"
         )
 
 
@@ -186,7 +190,7 @@ def _from_arrays(
 
 
 def _read_csv(path: Path, is_wanted: Callable[[str], bool]) -> Table:
-    check_memory(path, path.stat().st_size)
+    check_memory(path, path.stat().st_size, _COPIES + 2)  # The text and its cells are held too.
     sheet = read_sheet(path, is_wanted)
     columns = dict(zip(sheet.names, sheet.columns, strict=True))
     columns.pop("", None)
