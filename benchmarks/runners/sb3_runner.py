@@ -1,0 +1,78 @@
+"""Stable-Baselines3 and sb3-contrib: A2C, TRPO, SAC and `predict`."""
+
+import functools
+from typing import Any
+
+import gymnasium
+import sb3_contrib
+import stable_baselines3
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from benchmarks.runners import protocol
+
+ALGORITHMS = {"a2c": stable_baselines3.A2C, "trpo": sb3_contrib.TRPO, "sac": stable_baselines3.SAC}
+ACTIVATIONS = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}
+ARGUMENT_NAMES = {
+    "rollout_steps": "n_steps",
+    "entropy_weight": "ent_coef",
+    "cg_steps": "cg_max_steps",
+    "max_kl": "target_kl",
+    "critic_epochs": "n_critic_updates",
+    "replay_size": "buffer_size",
+    "warmup_steps": "learning_starts",
+    "updates_per_step": "gradient_steps",
+}
+
+
+class _Timing(BaseCallback):
+    """Reads the clock between one update and the next rollout."""
+
+    def __init__(self, clock: protocol.Throughput | protocol.TimeToScore, warmup: int) -> None:
+        super().__init__()
+        self._clock = clock
+        self._warmup = warmup
+
+    def _on_rollout_start(self) -> None:
+        if self.model.num_timesteps > self._warmup:
+            self._clock.keep_going(self.model.num_timesteps)
+
+    def _on_step(self) -> bool:
+        return not self._clock.result
+
+
+def build(algorithm: type[BaseAlgorithm], workload: protocol.Workload, activations: dict) -> Any:
+    """A model with the workload's settings, and with no monitor or logger to slow it."""
+    settings = {ARGUMENT_NAMES.get(name, name): v for name, v in workload["settings"].items()}
+    envs = DummyVecEnv([functools.partial(gymnasium.make, workload["env"])] * settings.pop("envs"))
+    if settings.pop("normalize"):
+        envs = VecNormalize(envs, gamma=settings["gamma"])
+    network = {
+        "net_arch": settings.pop("hidden_sizes"),
+        "activation_fn": activations[settings.pop("activation")],
+    }
+    return algorithm("MlpPolicy", envs, policy_kwargs=network, seed=workload["seed"], **settings)
+
+
+def measure(model: Any, workload: protocol.Workload) -> protocol.Result:
+    """Times a model with Stable-Baselines3's interface, which SBX shares."""
+
+    def policy(observations: Any) -> Any:
+        return model.predict(observations, deterministic=True)[0]
+
+    if workload["kind"] == "latency":
+        return protocol.latency(workload, policy)
+    clock = protocol.make_clock(workload, policy)
+    timing = _Timing(clock, workload["settings"].get("warmup_steps", 0))
+    model.learn(10**9, callback=timing, log_interval=None)
+    return clock.result
+
+
+def run(workload: protocol.Workload) -> protocol.Result:
+    return measure(build(ALGORITHMS[workload["algo"]], workload, ACTIVATIONS), workload)
+
+
+if __name__ == "__main__":
+    protocol.main(run)
