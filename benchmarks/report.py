@@ -38,7 +38,8 @@ def verdicts(row: workloads.Row, runs: Runs) -> list[dict[str, Any]]:
 
 def lines(row: workloads.Row, runs: Runs) -> list[str]:
     """One line of the table for each side."""
-    judged, table = verdicts(row, runs), []
+    judged = verdicts(row, runs)
+    table: list[str] = []
     for side, results in runs.items():
         own = [verdict for verdict in judged if verdict["side"] == side]
         value = statistics.median(result["value"] for result in results)

@@ -41,7 +41,7 @@ flags.register_validator(DATASET, lambda path: not path or Path(path).is_file(),
 
 def cores() -> int:
     """The cores that this process, and so every runner, may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count()
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def hardware() -> str:
