@@ -15,3 +15,11 @@ class MissingExtraError(TfrlError, ImportError):
 
 class DivergedError(TfrlError, FloatingPointError):
     """A loss or a weight that is no longer finite."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training stopped on a signal, after saving a checkpoint."""
+
+    def __init__(self, steps: int, signal_number: int) -> None:
+        super().__init__(f"Stopped and saved at step {steps:,}.")
+        self.signal_number = signal_number

@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+_PARTIAL = ".partial-"
 
 
 @contextlib.contextmanager
 def staged(destination: Path) -> Iterator[Path]:
     """Yield a scratch path to write a file or folder at, then move it to `destination`."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as scratch:
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=_PARTIAL) as scratch:
         draft = Path(scratch, destination.name)
         yield draft
         for path in (draft, *draft.rglob("*")):
@@ -24,3 +27,9 @@ def staged(destination: Path) -> Iterator[Path]:
 def write_text(destination: Path, text: str) -> None:
     with staged(destination) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def remove_partial(directory: Path) -> None:
+    """Remove what a killed process was writing in `directory`."""
+    for leftover in directory.glob(f"{_PARTIAL}*"):
+        shutil.rmtree(leftover)

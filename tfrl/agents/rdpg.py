@@ -1,0 +1,114 @@
+"""Recurrent deterministic policy gradient (Heess et al. 2015): TD3's update, with memory."""
+
+from typing import Annotated, Any
+
+import keras
+import tensorflow as tf
+from gymnasium.spaces import Box
+
+from tfrl.agents.agent import Decision
+from tfrl.agents.config import Option, Units
+from tfrl.agents.td3 import TD3, Lesson, TD3Config
+from tfrl.data.replay import Replay
+from tfrl.envs.spaces import Observation
+from tfrl.errors import InputError
+from tfrl.networks.memory import CELLS, Memory, WindowReader
+from tfrl.networks.network import Network
+from tfrl.ops import control
+
+
+class RDPGConfig(TD3Config):
+    hidden_units: Units = (64, 64)
+    batch_size: int = 32
+    form: Annotated[
+        str,
+        Option(
+            "Memory across steps, or an observation that is itself a short series.",
+            choices=("recurrent", "window"),
+        ),
+    ] = "recurrent"
+    cell: Annotated[str, Option("The kind of RNN.", choices=tuple(CELLS))] = "gru"
+    memory_units: Annotated[int, Option("The RNN's width.", 1)] = 32
+    sequence_length: Annotated[int, Option("Steps of a sequence that are learned from.", 1)] = 16
+    burn_in: Annotated[int, Option("Steps before them that only warm the memory up.", 0)] = 4
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class RDPG(TD3):
+    """In the recurrent form the state is the actor's RNN state, then the previous action."""
+
+    config_class = RDPGConfig
+    config: RDPGConfig
+
+    @property
+    def recurrent(self) -> bool:
+        return self.config.form == "recurrent"
+
+    @property
+    def state_size(self) -> int:
+        if not self.recurrent:
+            return 0
+        return self.actor.tower.body.hidden_size + self.spaces.actions.size
+
+    def build_networks(self) -> list[Network]:
+        config, (states, actions) = self.config, self.example()
+        actor = self.architecture("actor", takes_actions=self.recurrent)
+        critic = self.architecture("critic", takes_actions=True)
+        if self.recurrent:
+            for network in (actor, critic):
+                network["body"] = Memory(
+                    network["body"], config.cell, config.memory_units, self.next_seed()
+                )
+            states, actions = tf.nest.map_structure(lambda x: x[:, None], (states, actions))
+            states = {"states": states, "previous_actions": actions}
+        else:
+            space = self.spaces.observation
+            if not isinstance(space, Box) or not space.shape:
+                raise InputError(f"The window form needs a Box with time first, not {space}.")
+            if "critic" not in self.bodies:
+                critic["body"] = WindowReader(config.cell, config.memory_units, self.next_seed())
+            critic["action_units"] = config.memory_units
+        return self.make_networks(actor, critic, states, actions)
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        if not self.recurrent:
+            return super().decide(observation, state, seeds)
+        tower = self.actor.tower
+        hidden, previous = tf.split(state, [tower.body.hidden_size, self.spaces.actions.size], -1)
+        encoded, hidden = tower.body.step(self.states(observation), previous, hidden)
+        action = self.actor.head.distribution(tower.finish(encoded)).mode()
+        return Decision(action, tf.concat([hidden, action], axis=-1))
+
+    def remember(self, decision: Decision, action: tf.Tensor) -> tf.Tensor:
+        if decision.state is None:
+            return super().remember(decision, action)
+        return tf.concat([decision.state[:, : -action.shape[1]], action], axis=-1)
+
+    def sample_replay(self, replay: Replay) -> Any:
+        if not self.recurrent:
+            return super().sample_replay(replay)
+        config = self.config
+        return replay.sample_sequences(
+            self.seeds.next(), config.batch_size, config.sequence_length, config.burn_in
+        )
+
+    def lesson(self, batch: Any) -> Lesson:
+        if not self.recurrent:
+            return super().lesson(batch)
+        steps, previous_action = batch
+        # One history of T + 1 observations: its first T are the states, its last T the next ones.
+        observations = tf.nest.map_structure(
+            lambda seen, reached: tf.concat([seen[:, :1], reached], axis=1),
+            steps.observation,
+            steps.next_observation,
+        )
+        states = tf.nest.map_structure(
+            lambda flat: tf.reshape(flat, [steps.reward.shape[0], -1, *flat.shape[1:]]),
+            self.states(control.merge_leading_axes(observations)),
+        )
+        actions = tf.concat([previous_action[:, None], steps.action], axis=1)
+        history = {"states": states, "previous_actions": actions}
+        earlier = tf.nest.map_structure(lambda sequence: sequence[:, :-1], history)
+        return self.lesson_from(earlier, steps, self.next_values(history)[:, 1:])

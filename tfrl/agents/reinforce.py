@@ -1,0 +1,38 @@
+"""REINFORCE (Williams 1992)."""
+
+from typing import Annotated
+
+import keras
+
+from tfrl.agents.config import Option, Rate
+from tfrl.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from tfrl.data.experience import Experience
+from tfrl.networks.network import Logs, Network
+from tfrl.ops import returns
+
+
+class ReinforceConfig(OnPolicyConfig):
+    learning_rate: Rate = 3e-3
+    episodes_per_update: Annotated[int, Option("Whole episodes in each update.", 1)] = 8
+    longest_episode: Annotated[int, Option("The step at which an episode is cut off.", 1)] = 1000
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class Reinforce(OnPolicyAgent):
+    """The policy gradient from whole episodes' returns. With no critic, it never bootstraps."""
+
+    config_class = ReinforceConfig
+    config: ReinforceConfig
+
+    def whole_episodes(self) -> tuple[int, int]:
+        return self.config.episodes_per_update, self.config.longest_episode
+
+    def build_networks(self) -> list[Network]:
+        self.actor = self.make_actor()
+        return [self.actor]
+
+    def train_step(self, episodes: Experience) -> Logs:
+        rewards = self.scale_rewards(episodes.reward)
+        to_go = returns.monte_carlo(rewards, episodes.ended, self.config.gamma)
+        rows = self.rows(episodes, to_go, to_go)
+        return {**self.entropy(rows), "actor_loss": self.step_actor(rows)}

@@ -1,0 +1,147 @@
+"""Twin delayed DDPG (Fujimoto et al. 2018). With its three changes turned off, it is DDPG."""
+
+from typing import Annotated, Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfrl.agents.agent import Decision
+from tfrl.agents.config import Option, Rate
+from tfrl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfrl.envs.spaces import Observation
+from tfrl.networks.actor import Actor
+from tfrl.networks.critic import Critic
+from tfrl.networks.network import Logs, Network
+from tfrl.ops import control, noise, returns, statistics
+
+
+class TD3Config(OffPolicyConfig):
+    learning_rate: Rate = 1e-3
+    exploration: Annotated[
+        str, Option("Independent noise, or Ornstein-Uhlenbeck.", choices=("gaussian", "ou"))
+    ] = "gaussian"
+    exploration_noise: Annotated[
+        float, Option("The noise's deviation, with the bounds at -1 and 1.", 0)
+    ] = 0.1
+    ou_theta: Annotated[float, Option("Pulls Ornstein-Uhlenbeck noise to zero.", 0, at_most=1)] = (
+        0.15
+    )
+    target_noise: Annotated[float, Option("The deviation of noise on target actions.", 0)] = 0.2
+    target_noise_clip: Annotated[float, Option("The bound on that noise.", 0)] = 0.5
+    actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 2
+    target_interval: Annotated[int, Option("The targets move on every k-th update only.", 1)] = 2
+    critic_loss: Annotated[str, Option("The critic's loss.", choices=("squared", "huber"))] = (
+        "squared"
+    )
+    critic_head: Annotated[
+        str,
+        Option(
+            "log_sigmoid suits rewards that are never positive.", choices=("linear", "log_sigmoid")
+        ),
+    ] = "linear"
+
+
+class Lesson(NamedTuple):
+    """A batch as the networks see it."""
+
+    states: Any
+    actions: tf.Tensor
+    targets: tf.Tensor
+    weights: tf.Tensor
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class TD3(OffPolicyAgent):
+    """A deterministic actor climbs the first critic, and the lowest target critic bootstraps."""
+
+    config_class = TD3Config
+    config: TD3Config
+    stochastic = False
+
+    def build_networks(self) -> list[Network]:
+        actor, critic = self.architecture("actor"), self.architecture("critic", takes_actions=True)
+        return self.make_networks(actor, critic, *self.example())
+
+    def make_networks(
+        self, actor: dict[str, Any], critic: dict[str, Any], states: Any, actions: tf.Tensor
+    ) -> list[Network]:
+        """The actor, the critic and their targets, from their architectures and example inputs."""
+        config = self.config
+        self.actor = Actor(self.spaces.action, head="point", **actor)
+        self.critic = Critic(
+            members=config.critics, never_positive=config.critic_head == "log_sigmoid", **critic
+        )
+        self.target_actor = self.actor.make_target(states)
+        self.target_critic = self.critic.make_target((states, actions))
+        if config.critic_loss == "huber":
+            self.critic.compile(loss=keras.losses.Huber())
+        return [self.actor, self.critic]
+
+    def updates_per_step(self, network: str) -> float:
+        interval = self.config.actor_interval if network == "actor" else 1
+        return super().updates_per_step(network) / interval
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return Decision(self.actor(self.states(observation)))
+
+    @property
+    def exploration_size(self) -> int:
+        """The policy's own state, then the last noise."""
+        return self.state_size + self.spaces.actions.size
+
+    def explore(
+        self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        config, size = self.config, self.spaces.actions.size
+        memory, drift = tf.split(state, [self.state_size, size], axis=-1)
+        noise_seeds, warmup_seeds = noise.fork(seeds)
+        kept = 1 - config.ou_theta if config.exploration == "ou" else 0.0
+        drift = kept * drift + config.exploration_noise * noise.normal(noise_seeds, size)
+        decision = self.decide(observation, memory, None)
+        action = self.warming_up(tf.clip_by_value(decision.action + drift, -1.0, 1.0), warmup_seeds)
+        return action, tf.concat([self.remember(decision, action), drift], axis=-1)
+
+    def remember(self, decision: Decision, action: tf.Tensor) -> tf.Tensor:
+        """The policy's next state, given that `action` was taken in place of its own."""
+        return action[:, :0]
+
+    def next_values(self, next_states: Any) -> tf.Tensor:
+        config, actions = self.config, self.target_actor(next_states)
+        if config.target_noise:
+            draws = noise.normal(self.seeds.next(), actions.shape.num_elements())
+            smoothing = config.target_noise * tf.reshape(draws, actions.shape)
+            actions += tf.clip_by_value(
+                smoothing, -config.target_noise_clip, config.target_noise_clip
+            )
+        return self.target_critic.lowest((next_states, tf.clip_by_value(actions, -1.0, 1.0)))
+
+    def lesson(self, batch: Any) -> Lesson:
+        next_values = self.next_values(self.states(batch.next_observation))
+        return self.lesson_from(self.states(batch.observation), batch, next_values)
+
+    def lesson_from(self, states: Any, steps: Any, next_values: tf.Tensor) -> Lesson:
+        rewards = self.scale_rewards(steps.reward)
+        targets = returns.bellman_target(rewards, steps.terminated, next_values, self.config.gamma)
+        return Lesson(states, steps.action, targets, statistics.unit_mean(steps.valid))
+
+    def train_step(self, batch: Any) -> Logs:
+        config, (states, actions, targets, weights) = self.config, self.lesson(batch)
+        critic_loss = self.critic.train_step(((states, actions), targets, weights))["loss"]
+
+        def actor_objective() -> Logs:
+            values = self.critic.first((states, self.actor(states, training=True)))
+            return {"loss": -tf.reduce_mean(weights * values)}
+
+        def move_targets() -> tf.Tensor:
+            self.target_actor.follow(self.actor, config.tau)
+            self.target_critic.follow(self.critic, config.tau)
+            return tf.constant(0.0)
+
+        updates = self.critic.optimizer.iterations
+        actor_loss = control.every(
+            config.actor_interval, updates, lambda: self.actor.minimize(actor_objective)["loss"]
+        )
+        control.every(config.target_interval, updates, move_targets)
+        return {"critic_loss": critic_loss, "actor_loss": actor_loss}

@@ -1,0 +1,73 @@
+"""Actions in a policy's units and in the environment's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from tfrl.errors import InputError
+from tfrl.ops import distributions
+
+# Some libraries write "unbounded" as the largest float.
+_LARGEST_BOUND = 1e30
+
+
+class ActionCodec:
+    """Converts batches of actions between the two.
+
+    A policy's action is [B, size]: int64 choices counted from zero, or float32 values with the
+    bounds at -1 and 1. `width` is the length of its encoding as a network's input.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self.space = space
+        self.choices: tuple[int, ...] = ()
+        if isinstance(space, Discrete):
+            self.choices = (int(space.n),)
+        elif isinstance(space, MultiDiscrete):
+            self.choices = tuple(space.nvec.ravel().tolist())
+        elif isinstance(space, MultiBinary):
+            self.choices = (2,) * math.prod(space.shape)
+        elif not isinstance(space, Box):
+            raise InputError(
+                "Actions must be Box, Discrete, MultiDiscrete or MultiBinary, "
+                f"not {type(space).__name__}."
+            )
+        self.discrete = bool(self.choices)
+        self.size = math.prod(space.shape)
+        self.width = sum(self.choices) or self.size
+        self.dtype = tf.int64 if self.discrete else tf.float32
+        if self.discrete:
+            self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+            return
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:
+            raise InputError(f"Actions need finite bounds, which {space} does not have.")
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+
+    def to_env(self, actions: tf.Tensor) -> tf.Tensor:
+        """Actions in the space: its shape, dtype and bounds."""
+        space = self.space
+        if self.discrete:
+            return tf.cast(tf.reshape(actions + self._start, [-1, *space.shape]), space.dtype)
+        # Clipping comes last and in the space's own precision, or rounding could undo it.
+        precision = np.float64 if space.dtype == np.float64 else np.float32
+        actions = tf.cast(actions, precision) * self._radius.astype(precision)
+        actions = tf.reshape(actions + self._centre.astype(precision), [-1, *space.shape])
+        if not np.issubdtype(space.dtype, np.floating):
+            actions = tf.round(actions)
+        low, high = space.low.astype(precision), space.high.astype(precision)
+        return tf.cast(tf.minimum(tf.maximum(actions, low), high), space.dtype)
+
+    def from_env(self, actions: Any) -> tf.Tensor:
+        actions = tf.reshape(actions, [-1, self.size])
+        if self.discrete:
+            return tf.cast(actions, tf.int64) - self._start
+        scaled = tf.math.divide_no_nan(tf.cast(actions, tf.float64) - self._centre, self._radius)
+        return tf.clip_by_value(tf.cast(scaled, tf.float32), -1.0, 1.0)
+
+    def encode(self, actions: tf.Tensor) -> tf.Tensor:
+        """A policy's actions as floats, [B, width]."""
+        return distributions.one_hot(actions, self.choices) if self.discrete else actions

@@ -1,0 +1,118 @@
+"""The bridge to Gymnasium: a vector environment in any autoreset mode, stepped one way."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from tfrl.envs.spaces import MASK, Observation, Spaces
+from tfrl.errors import InputError
+
+
+class Outcome(NamedTuple):
+    """What one step did to each environment."""
+
+    reward: Any
+    terminated: Any
+    truncated: Any
+    # False where an environment spent this step on a reset, which is no experience.
+    valid: Any
+    # Where the step led, even if the episode ended there.
+    next_observation: Observation
+    # What to act on next: after an episode's end, the start of another.
+    observation: Observation
+
+
+def _require_finite(what: str, values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        row, *place = np.argwhere(~np.isfinite(values))[0].tolist()
+        value = values[(row, *place)]
+        raise InputError(f"Environment {row} returned {value} as its {what}{place or ''}.")
+
+
+class Bridge:
+    """Steps `envs`, returning fresh arrays. `owned` says whether `close` closes them."""
+
+    def __init__(self, envs: VectorEnv, *, owned: bool, seedable: bool = True) -> None:
+        self.envs = envs
+        self.num_envs = envs.num_envs
+        self._owned = owned
+        self._seedable = seedable
+        declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+        self._resetting = np.zeros(self.num_envs, bool)
+        observations, actions = envs.single_observation_space, envs.single_action_space
+        self.spaces = Spaces(observations, actions)
+        if not isinstance(actions, Box) and MASK in self._reset_all(0)[1]:
+            self.spaces = Spaces(observations, actions, masked=True)
+
+    @property
+    def time_limit(self) -> int | None:
+        """The limit that the environments declare, if they do."""
+        spec = getattr(self.envs.unwrapped, "envs", [self.envs])[0].spec
+        return getattr(spec, "max_episode_steps", None)
+
+    def reset(self, seed: int) -> Observation:
+        """Start new episodes. Environment i is seeded with `seed` + i."""
+        self._resetting = np.zeros(self.num_envs, bool)
+        return self._read(*self._reset_all(seed))
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        raw, reward, terminated, truncated, info = self.envs.step(actions)
+        reward = np.array(reward, np.float32)
+        _require_finite("reward", reward)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        ended, valid = terminated | truncated, ~self._resetting
+        reached = observation = self._read(raw, info)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif ended.any():
+            if self._mode is AutoresetMode.SAME_STEP:
+                reached = _overlay(observation, ended, self._read(self._finals(info, ended), {}))
+            else:
+                fresh = self._read(*self.envs.reset(options={"reset_mask": ended}))
+                observation = _overlay(reached, ended, fresh)
+        return Outcome(reward, terminated, truncated, valid, reached, observation)
+
+    def close(self) -> None:
+        if self._owned:
+            self.envs.close()
+
+    def _reset_all(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        return self.envs.reset(seed=seed) if self._seedable else self.envs.reset()
+
+    def _finals(self, info: dict[str, Any], ended: np.ndarray) -> Any:
+        """The final observations as a batch. Rows that go on hold a filler."""
+        finals, space = info["final_obs"], self.spaces.observation
+        rows = [finals[row if ended[row] else ended.argmax()] for row in range(self.num_envs)]
+        return concatenate(space, rows, create_empty_array(space, self.num_envs))
+
+    def _read(self, raw: Any, info: dict[str, Any]) -> Observation:
+        observation = self.spaces.flatten(raw)
+        for name, space in self.spaces.leaves.items():
+            observation[name] = values = np.array(observation[name], space.dtype)
+            if values.dtype.kind == "f":
+                _require_finite(name, values)
+        if self.spaces.masked:
+            observation[MASK] = self._read_mask(info)
+        return observation
+
+    def _read_mask(self, info: dict[str, Any]) -> np.ndarray:
+        """Every action is allowed where an environment gives no mask."""
+        mask = np.ones((self.num_envs, self.spaces.actions.width), bool)
+        for row in np.flatnonzero(info.get(f"_{MASK}", [MASK in info] * self.num_envs)):
+            given = info[MASK][row]
+            flat = np.concatenate(given) if isinstance(given, tuple) else np.ravel(given)
+            if flat.size != mask.shape[1]:
+                raise InputError(f"Expected {mask.shape[1]} values in {MASK}, got {flat.size}.")
+            mask[row] = flat
+        return mask
+
+
+def _overlay(base: Observation, rows: np.ndarray, other: Observation) -> Observation:
+    merged = {name: values.copy() for name, values in base.items()}
+    for name, values in merged.items():
+        values[rows] = other[name][rows]
+    return merged

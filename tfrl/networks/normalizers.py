@@ -1,0 +1,83 @@
+"""Running statistics, and the step from raw observations to a network's input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Box, MultiBinary
+
+from tfrl.envs.spaces import Observation, Spaces, is_image
+from tfrl.ops import distributions, statistics
+
+
+class RunningMoments(keras.Layer):
+    """The mean and variance of all rows seen, in float64 so that late rows still count."""
+
+    def __init__(self, shape: Sequence[int], name: str) -> None:
+        super().__init__(name=name)
+        self.count, self.mean, self.variance = (
+            self.add_weight(
+                shape=part_shape, initializer=start, dtype="float64", trainable=False, name=part
+            )
+            for part, part_shape, start in (
+                ("count", [], "zeros"),
+                ("mean", shape, "zeros"),
+                ("variance", shape, "ones"),
+            )
+        )
+        self.built = True
+
+    def update(self, rows: tf.Tensor, valid: tf.Tensor) -> None:
+        variables = (self.count, self.mean, self.variance)
+        merged = statistics.merge_moments(*(each.value for each in variables), rows, valid)
+        for variable, value in zip(variables, merged, strict=True):
+            variable.assign(value)
+
+    def standardize(self, rows: tf.Tensor) -> tf.Tensor:
+        mean = tf.cast(self.mean.value, tf.float32)
+        # The floor follows the mean: a constant feature's rounding noise must not be blown up.
+        variance = tf.cast(self.variance.value, tf.float32) + 1e-14 * tf.square(mean) + 1e-16
+        return (rows - mean) * tf.math.rsqrt(variance)
+
+    def root_mean_square(self) -> tf.Tensor:
+        return tf.cast(tf.sqrt(self.variance.value + tf.square(self.mean.value)), tf.float32)
+
+
+class Preprocessor(keras.Layer):
+    """Raw observations to float32 states: one tensor, or a dict by input name for several leaves.
+
+    Images are scaled to [0, 1], choices become one-hot, and other boxes are standardised and
+    clipped if `normalize` is set.
+    """
+
+    def __init__(self, spaces: Spaces, normalize: bool, clip: float) -> None:
+        super().__init__(name="preprocessor")
+        self.spaces, self.clip = spaces, clip
+        self.moments = {
+            name: RunningMoments(space.shape, name)
+            for name, space in spaces.leaves.items()
+            if normalize and isinstance(space, Box) and not is_image(space)
+        }
+        self.built = True
+
+    def states(self, observation: Observation) -> Any:
+        states = {name: self._prepare(name, observation[name]) for name in self.spaces.leaves}
+        return states.get("observation", states)
+
+    def update(self, observation: Observation, valid: tf.Tensor) -> None:
+        for name, moments in self.moments.items():
+            moments.update(observation[name], valid)
+
+    def _prepare(self, name: str, raw: tf.Tensor) -> tf.Tensor:
+        space = self.spaces.leaves[name]
+        if not isinstance(space, Box | MultiBinary):
+            sizes = np.ravel(space.nvec if space.shape else space.n).tolist()
+            choices = tf.reshape(tf.cast(raw, tf.int64), [-1, len(sizes)])
+            return distributions.one_hot(choices - np.ravel(space.start).astype(np.int64), sizes)
+        values = tf.cast(raw, tf.float32)
+        if name in self.moments:
+            values = self.moments[name].standardize(values)
+            values = tf.clip_by_value(values, -self.clip, self.clip)
+        return values / 255.0 if is_image(space) else values

@@ -1,0 +1,115 @@
+"""A conditional variational autoencoder over actions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import keras
+import tensorflow as tf
+
+from tfrl.envs.actions import ActionCodec
+from tfrl.errors import InputError
+from tfrl.networks.heads import make_head
+from tfrl.networks.network import Logs, Network
+from tfrl.networks.seeds import SeedStream
+from tfrl.networks.tower import Tower
+from tfrl.ops.distributions import Gaussian
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class VAE(Network):
+    """Models which actions are taken in a state, and learns by maximising the ELBO.
+
+    `fit(states, actions)` takes one-hot actions, or continuous ones with the bounds at -1 and 1.
+    The loss is the compiled reconstruction loss plus `beta` times KL(posterior || prior), each row
+    weighted by its `sample_weight`. Calling it decodes the prior's mean. As for an `Actor`, the
+    input may be `(states, action_mask)`.
+
+    Args:
+        body: A Keras model that the states pass through, shared by the encoder and the decoder.
+        prior: "standard" is N(0, I). "learned" is the encoder itself, shown no action.
+        head: The decoder's distribution, as for an `Actor`. It sets the default loss.
+    """
+
+    def __init__(
+        self,
+        action_space: gymnasium.Space,
+        *,
+        body: keras.Model | None = None,
+        hidden_units: Sequence[int] = (64, 64),
+        activation: str = "tanh",
+        latent_size: int = 8,
+        prior: str = "learned",
+        head: str = "stochastic",
+        initial_log_std: float = 0.0,
+        beta: float = 1.0,
+        seed: int = 0,
+        name: str = "vae",
+    ) -> None:
+        if prior not in ("learned", "standard"):
+            raise InputError(f'prior is "learned" or "standard", not {prior!r}.')
+        options = {
+            "action_space": action_space,
+            "body": body,
+            "hidden_units": list(hidden_units),
+            "activation": activation,
+            "latent_size": latent_size,
+            "prior": prior,
+            "head": head,
+            "initial_log_std": initial_log_std,
+            "beta": beta,
+            "seed": seed,
+        }
+        super().__init__(options, name=name)
+        self.latent_size, self.beta, self.learns_prior = latent_size, beta, prior == "learned"
+        self.body = body
+        self.head = make_head(head, ActionCodec(action_space), initial_log_std)
+        self.encoder = Tower(None, hidden_units, activation, 2 * latent_size, seed=seed)
+        self.decoder = Tower(None, hidden_units, activation, self.head.units, seed=seed + 100)
+        self.seeds = SeedStream(seed)
+        self.kl_tracker = keras.metrics.Mean(name="kl")
+
+    def embed(self, inputs: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The states after the body, and the action mask if there is one."""
+        states, mask = inputs if isinstance(inputs, tuple | list) else (inputs, None)
+        return states if self.body is None else self.body(states, training=training), mask
+
+    def posterior(self, embedded: tf.Tensor, actions: tf.Tensor, shown: float = 1.0) -> Gaussian:
+        if self.learns_prior and not self.head.actions.discrete:
+            # Without this flag, an action of zero would look like no action.
+            actions = tf.pad(actions, [[0, 0], [0, 1]], constant_values=shown)
+        mean, log_std = tf.split(self.encoder(embedded, actions), 2, axis=-1)
+        return Gaussian(mean, tf.clip_by_value(log_std, -4.0, 15.0))
+
+    def prior(self, embedded: tf.Tensor) -> Gaussian:
+        if self.learns_prior:
+            return self.posterior(embedded, _zeros(embedded, self.head.actions.width), shown=0.0)
+        return Gaussian(_zeros(embedded, self.latent_size), _zeros(embedded, self.latent_size))
+
+    def decode(self, embedded: tf.Tensor, latents: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        return self.head.distribution(self.decoder(embedded, latents), mask)
+
+    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
+        embedded, mask = self.embed(inputs, training)
+        if not self.encoder.built:
+            self.posterior(embedded, _zeros(embedded, self.head.actions.width))
+        return self.decode(embedded, self.prior(embedded).mean, mask).parameters()
+
+    def default_loss(self) -> keras.losses.Loss:
+        return self.head.loss_class()
+
+    def batch_loss(
+        self, inputs: Any, targets: tf.Tensor, weights: tf.Tensor | None, training: bool
+    ) -> tuple[tf.Tensor, Logs]:
+        embedded, mask = self.embed(inputs, training)
+        posterior = self.posterior(embedded, tf.cast(targets, tf.float32))
+        latents = posterior.sample(self.seeds.rows(tf.shape(embedded)[0]))
+        predictions = self.decode(embedded, latents, mask).parameters()
+        kl = posterior.kl(self.prior(embedded))
+        kl = tf.reduce_mean(kl if weights is None else tf.cast(weights, kl.dtype) * kl)
+        reconstruction = self.compute_loss(inputs, targets, predictions, weights)
+        return predictions, {"loss": reconstruction + self.beta * kl, "kl": kl}
+
+
+def _zeros(like: tf.Tensor, width: int) -> tf.Tensor:
+    return tf.zeros([tf.shape(like)[0], width])

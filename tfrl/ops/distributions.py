@@ -1,0 +1,125 @@
+"""Distributions over actions. Each draws a row's sample from that row's own seed."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import tensorflow as tf
+
+from tfrl.ops import noise
+
+# Finite, so that p log p stays zero and never NaN.
+_IMPOSSIBLE = -1e9
+
+
+def _group(flat: tf.Tensor, sizes: Sequence[int]) -> tf.Tensor:
+    """[B, sum(sizes)] -> [B, len(sizes), max(sizes)], padded with impossible choices."""
+    if len(set(sizes)) == 1:
+        return tf.reshape(flat, [-1, len(sizes), sizes[0]])
+    parts = [
+        tf.pad(part, [[0, 0], [0, max(sizes) - size]], constant_values=_IMPOSSIBLE)
+        for part, size in zip(tf.split(flat, sizes, axis=-1), sizes, strict=True)
+    ]
+    return tf.stack(parts, axis=1)
+
+
+def _ungroup(grouped: tf.Tensor, sizes: Sequence[int]) -> tf.Tensor:
+    if len(set(sizes)) == 1:
+        return tf.reshape(grouped, [-1, sum(sizes)])
+    return tf.concat([grouped[:, part, :size] for part, size in enumerate(sizes)], axis=-1)
+
+
+def one_hot(choices: tf.Tensor, sizes: Sequence[int]) -> tf.Tensor:
+    """[B, len(sizes)] -> the parts' one-hot vectors side by side, [B, sum(sizes)]."""
+    return _ungroup(tf.one_hot(choices, max(sizes)), sizes)
+
+
+class Categorical:
+    """Independent choices among `sizes`. Logits are [B, sum(sizes)], actions [B, len(sizes)]."""
+
+    def __init__(
+        self, logits: tf.Tensor, sizes: Sequence[int], mask: tf.Tensor | None = None
+    ) -> None:
+        if mask is not None:
+            logits = tf.where(tf.cast(mask, tf.bool), logits, _IMPOSSIBLE)
+        self.sizes = sizes
+        self._logits = _group(logits, sizes)
+
+    @property
+    def _log_probabilities(self) -> tf.Tensor:
+        return tf.nn.log_softmax(self._logits)
+
+    def parameters(self) -> tf.Tensor:
+        """The probabilities, [B, sum(sizes)]."""
+        return _ungroup(tf.exp(self._log_probabilities), self.sizes)
+
+    def mode(self) -> tf.Tensor:
+        return tf.argmax(self._logits, axis=-1)
+
+    def sample(self, seeds: tf.Tensor) -> tf.Tensor:
+        parts, width = self._logits.shape[1:]
+        gumbel = -tf.math.log(-tf.math.log(noise.uniform(seeds, parts * width)))
+        return tf.argmax(self._logits + tf.reshape(gumbel, [-1, parts, width]), axis=-1)
+
+    def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        chosen = tf.one_hot(actions, max(self.sizes))
+        return tf.reduce_sum(chosen * self._log_probabilities, axis=[1, 2])
+
+    def entropy(self) -> tf.Tensor:
+        logs = self._log_probabilities
+        return -tf.reduce_sum(tf.exp(logs) * logs, axis=[1, 2])
+
+    def kl(self, other: Self) -> tf.Tensor:
+        logs = self._log_probabilities
+        return tf.reduce_sum(tf.exp(logs) * (logs - other._log_probabilities), axis=[1, 2])
+
+
+class Gaussian:
+    """A diagonal normal distribution. `mean` and `log_std` are [B, D]."""
+
+    def __init__(self, mean: tf.Tensor, log_std: tf.Tensor) -> None:
+        self.mean = mean
+        self.log_std = log_std
+
+    def parameters(self) -> tf.Tensor:
+        """The mean beside the log standard deviation, [B, 2 D]."""
+        return tf.concat([self.mean, self.log_std], axis=-1)
+
+    def mode(self) -> tf.Tensor:
+        return self.mean
+
+    def sample(self, seeds: tf.Tensor) -> tf.Tensor:
+        """Reparameterised: gradients flow to the mean and the standard deviation."""
+        return self.mean + tf.exp(self.log_std) * noise.normal(seeds, self.mean.shape[-1])
+
+    def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        distance = (actions - self.mean) * tf.exp(-self.log_std)
+        terms = 0.5 * tf.square(distance) + self.log_std + 0.5 * math.log(2 * math.pi)
+        return -tf.reduce_sum(terms, axis=-1)
+
+    def entropy(self) -> tf.Tensor:
+        return tf.reduce_sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+    def kl(self, other: "Gaussian") -> tf.Tensor:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * tf.exp(-other.log_std)
+        terms = 0.5 * (tf.exp(2 * log_ratio) + tf.square(distance) - 1) - log_ratio
+        return tf.reduce_sum(terms, axis=-1)
+
+
+class Point:
+    """A single action for each row, [..., D]."""
+
+    def __init__(self, action: tf.Tensor) -> None:
+        self.action = action
+
+    def parameters(self) -> tf.Tensor:
+        return self.action
+
+    def mode(self) -> tf.Tensor:
+        return self.action
+
+
+def tanh_log_jacobian(z: tf.Tensor) -> tf.Tensor:
+    """log(1 - tanh(z)^2) = 2 (log 2 - z - softplus(-2 z)), which stays finite for large |z|."""
+    return 2.0 * (math.log(2.0) - z - tf.nn.softplus(-2.0 * z))

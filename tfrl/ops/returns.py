@@ -1,0 +1,67 @@
+"""Returns and advantages. Time is the first axis of every tensor."""
+
+import tensorflow as tf
+
+
+def _shift_back(values: tf.Tensor, steps: int) -> tf.Tensor:
+    """Row t of the result is row t + steps of `values`, or zero past the end."""
+    return tf.concat([values[steps:], tf.zeros_like(values[:steps])], axis=0)
+
+
+def discounted_sum(values: tf.Tensor, decays: tf.Tensor, horizon: int | None = None) -> tf.Tensor:
+    """x_t = values_t + decays_t x_{t+1}, over at most `horizon` terms. All are [T, ...]."""
+    length = values.shape[0]
+    if horizon is not None and horizon < length:
+        return tf.while_loop(
+            lambda _: True,
+            lambda total: [values + decays * _shift_back(total, 1)],
+            [values],
+            maximum_iterations=horizon - 1,
+        )[0]
+    # Each pass doubles the number of terms summed, so log T passes replace a loop over time.
+    span = 1
+    while span < length:
+        values += decays * _shift_back(values, span)
+        decays *= _shift_back(decays, span)
+        span *= 2
+    return values
+
+
+def running_sum(values: tf.Tensor, decays: tf.Tensor, before: tf.Tensor) -> tf.Tensor:
+    """x_0 = values_0 + before, and x_{t+1} = values_{t+1} + decays_t x_t."""
+    values = tf.concat([values[:1] + before, values[1:]], axis=0)
+    return discounted_sum(values[::-1], _shift_back(decays[::-1], 1))[::-1]
+
+
+def bellman_target(
+    rewards: tf.Tensor, terminated: tf.Tensor, next_values: tf.Tensor, gamma: float
+) -> tf.Tensor:
+    """r + gamma (1 - terminated) V(s'), with no gradient. All have one shape."""
+    rewards.shape.assert_is_compatible_with(next_values.shape)
+    return tf.stop_gradient(rewards + gamma * tf.where(terminated, 0.0, next_values))
+
+
+def advantages(
+    rewards: tf.Tensor,
+    values: tf.Tensor,
+    next_values: tf.Tensor,
+    terminated: tf.Tensor,
+    truncated: tf.Tensor,
+    gamma: float,
+    gae_lambda: float = 1.0,
+    n_step: int | None = None,
+) -> tf.Tensor:
+    """A_t = sum_{k<n} (gamma lambda)^k d_{t+k}, with d_t = r_t + gamma V(s_{t+1}) - V(s_t).
+
+    The sum is cut where an episode or the rollout ends. With lambda = 1 it telescopes, and
+    A_t + V(s_t) is the n-step return. All are [T, ...].
+    """
+    rewards.shape.assert_is_compatible_with(values.shape)
+    errors = bellman_target(rewards, terminated, next_values, gamma) - values
+    decays = tf.where(terminated | truncated, 0.0, gamma * gae_lambda)
+    return tf.stop_gradient(discounted_sum(errors, decays, n_step))
+
+
+def monte_carlo(rewards: tf.Tensor, ended: tf.Tensor, gamma: float) -> tf.Tensor:
+    """R_t = sum_k gamma^k r_{t+k}, to the episode's end. All are [T, ...]."""
+    return discounted_sum(rewards, tf.where(ended, 0.0, gamma))

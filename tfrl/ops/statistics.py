@@ -1,0 +1,29 @@
+"""Weighted moments. A weight of zero marks padding."""
+
+import tensorflow as tf
+
+
+def unit_mean(weights: tf.Tensor) -> tf.Tensor:
+    """Scale `weights` to average one, so that mean(weights * x) is the weighted mean of x."""
+    weights = tf.cast(weights, tf.float32)
+    return tf.math.divide_no_nan(weights, tf.reduce_mean(weights))
+
+
+def standardize(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Zero mean and unit variance under `weights`, which average one. Both are [B]."""
+    centred = values - tf.reduce_mean(weights * values)
+    return centred / (tf.sqrt(tf.reduce_mean(weights * tf.square(centred))) + 1e-8)
+
+
+def merge_moments(
+    count: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, rows: tf.Tensor, valid: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Welford's update of (count, mean, variance) by the `valid` [B] of `rows` [B, ...]."""
+    valid = tf.reshape(valid, [-1] + [1] * mean.shape.rank)
+    rows = tf.cast(rows, mean.dtype)
+    zero = tf.zeros([], mean.dtype)
+    total = count + tf.reduce_sum(tf.cast(valid, count.dtype))
+    divisor = tf.maximum(total, 1.0)
+    new_mean = mean + tf.reduce_sum(tf.where(valid, rows - mean, zero), axis=0) / divisor
+    squares = tf.reduce_sum(tf.where(valid, tf.square(rows - new_mean), zero), axis=0)
+    return total, new_mean, (count * (variance + tf.square(new_mean - mean)) + squares) / divisor

@@ -1,0 +1,30 @@
+"""Writing a greedy policy as a LiteRT model, for control loops and small devices."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import tensorflow as tf
+
+from tfrl import files
+from tfrl.errors import InputError
+from tfrl.serving import contract
+from tfrl.serving.export import refuse_existing, save_signatures
+from tfrl.serving.signatures import DEFAULT_SIGNATURE
+
+
+def export_litert(agent: contract.Servable, path: str | os.PathLike[str]) -> None:
+    """The model has the `serving_default` signature for one row, in LiteRT's built-in ops."""
+    path = Path(path)
+    refuse_existing(path)
+    specs = contract.input_specs(agent, sample=False, rows=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        save_signatures(agent, {DEFAULT_SIGNATURE: specs}, Path(scratch))
+        try:
+            model = tf.lite.TFLiteConverter.from_saved_model(scratch).convert()
+        # The converter's error type is not public.
+        except Exception as error:
+            cause = str(error).strip().rpartition("\n")[2][:300]
+            raise InputError(f"LiteRT cannot hold this policy: {cause}") from error
+    with files.staged(path) as draft:
+        draft.write_bytes(model)

@@ -1,0 +1,94 @@
+"""Acting with an agent in this process, from NumPy arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.spaces import MASK
+from tfrl.errors import InputError
+from tfrl.serving import contract
+
+
+class LivePolicy:
+    """One signature, on the agent's current weights. It is traced once for all batch sizes."""
+
+    def __init__(self, agent: contract.Servable, sample: bool) -> None:
+        self.inputs = contract.input_specs(agent, sample)
+        self._function = contract.trace(agent, self.inputs)
+        self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        tensors = [
+            tf.constant(np.asarray(inputs[name], dtype)) for name, dtype in self._dtypes.items()
+        ]
+        return {name: value.numpy() for name, value in self._function(*tensors).items()}
+
+
+class Controller:
+    """`predict` and `act`: checks a user's arrays, fills in what they leave out, keeps memory."""
+
+    def __init__(self, agent: contract.Servable) -> None:
+        self._agent = agent
+        self._policies: dict[bool, LivePolicy] = {}
+        self._state: np.ndarray | None = None
+
+    def policy(self, sample: bool) -> LivePolicy:
+        if sample not in self._policies:
+            self._policies[sample] = LivePolicy(self._agent, sample)
+        return self._policies[sample]
+
+    def predict(self, observations: Any, state: Any, mask: Any, batch_size: int) -> Any:
+        policy = self.policy(sample=False)
+        inputs = self._inputs(self._leaves(observations), state, mask)
+        parts = [
+            policy({name: values[first : first + batch_size] for name, values in inputs.items()})
+            for first in range(0, max(len(next(iter(inputs.values()))), 1), batch_size)
+        ]
+        actions = np.concatenate([part["action"] for part in parts])
+        if "state" in inputs:
+            return actions, np.concatenate([part["state"] for part in parts])
+        return actions
+
+    def act(self, observation: Any, mask: Any) -> Any:
+        policy = self.policy(sample=False)
+        leaves = {name: leaf[None] for name, leaf in self._leaves(observation).items()}
+        outputs = policy(self._inputs(leaves, self._state, None if mask is None else [mask]))
+        self._state = outputs.get("state")
+        return outputs["action"][0]
+
+    def reset(self) -> None:
+        self._state = None
+
+    def _leaves(self, observation: Any) -> dict[str, np.ndarray]:
+        spaces = self._agent.spaces
+        try:
+            return {name: np.asarray(leaf) for name, leaf in spaces.flatten(observation).items()}
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"Expected observations of {spaces.observation}: {error!r}") from error
+
+    def _inputs(
+        self, inputs: dict[str, np.ndarray], state: Any, mask: Any
+    ) -> dict[str, np.ndarray]:
+        agent = self._agent
+        rows = next(iter(inputs.values())).shape[:1]
+        shapes = {name: space.shape for name, space in agent.spaces.leaves.items()}
+        for name, given, width, default in (
+            ("state", state, agent.state_size, 0),
+            (MASK, mask, agent.spaces.masked * agent.spaces.actions.width, 1),
+        ):
+            if width:
+                inputs[name] = (
+                    np.full((*rows, width), default) if given is None else np.asarray(given)
+                )
+                shapes[name] = (width,)
+            elif given is not None:
+                raise InputError(f"This agent was built without {name}, so it takes none.")
+        for name, shape in shapes.items():
+            if not rows or inputs[name].shape != (*rows, *shape):
+                raise InputError(
+                    f"Expected each {name} to have the shape {shape}, got a batch of shape "
+                    f"{inputs[name].shape}. predict takes a batch, and act takes one."
+                )
+        return inputs
