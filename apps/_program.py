@@ -1,12 +1,13 @@
 """What every command shares: flag parsing, and one line in place of a traceback."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
 from absl import app, flags, logging
 
-from tfrl.errors import TfrlError
+from tfrl.errors import Interrupted, TfrlError
 
 
 def fail(message: object, status: int = 1) -> NoReturn:
@@ -28,10 +29,14 @@ def run(main: Callable[[list[str]], None], *, takes_arguments: bool = False) -> 
 
     def guarded(arguments: list[str]) -> None:
         logging.set_verbosity(logging.ERROR)
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         try:
             main(arguments)
         except (TfrlError, OSError) as error:
             fail(error)
+        except Interrupted as stop:
+            print("\n" + " ".join([str(stop), *getattr(stop, "__notes__", [])]), file=sys.stderr)
+            sys.exit(128 + stop.signal_number)
         except KeyboardInterrupt:
             fail("interrupted", status=130)
 

@@ -7,6 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from tfrl.errors import InputError
+
 _PARTIAL = ".partial-"
 
 
@@ -33,3 +35,17 @@ def remove_partial(directory: Path) -> None:
     """Remove what a killed process was writing in `directory`."""
     for leftover in directory.glob(f"{_PARTIAL}*"):
         shutil.rmtree(leftover)
+
+
+def is_partial(path: Path) -> bool:
+    return path.name.startswith(_PARTIAL)
+
+
+def require_writable(directory: Path) -> None:
+    """Raise now if `directory` could not be made and written to later. Leaves nothing behind."""
+    nearest = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    try:
+        with tempfile.TemporaryDirectory(dir=nearest, prefix=_PARTIAL):
+            pass
+    except OSError as error:
+        raise InputError(f"Cannot write to {directory}: {error.strerror} ({nearest}).") from error

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import keras
 
-from tfrl.agents.config import Option, Rate, Units
 from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig
 from tfrl.data.experience import Experience
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control
+from tfrl.settings import Option, Rate, Units
 
 
 class A2CConfig(RolloutConfig):

@@ -239,6 +239,10 @@ class Agent(keras.Model):
         ) as arguments:
             return super().fit(**arguments, verbose=verbose)
 
+    def prepare(self, x: Any) -> Loop:
+        """Open what `fit` will be given and build for it, so that any mistake shows now."""
+        return self._session.open(self, x)
+
     def make_train_function(self, force: bool = False) -> None:
         self.train_function = self._session.pacer.train_function
 

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.agent import Decision
-from tfrl.agents.config import Option, Units
 from tfrl.agents.offline import OfflineAgent, OfflineConfig
 from tfrl.data.experience import Experience
 from tfrl.envs.spaces import Observation
@@ -17,6 +16,7 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.vae import VAE
 from tfrl.ops import control, noise, returns
+from tfrl.settings import Option, Units
 
 
 class BCQConfig(OfflineConfig):

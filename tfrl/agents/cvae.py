@@ -7,7 +7,6 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.agent import Decision
-from tfrl.agents.config import Option, Rate
 from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig
 from tfrl.data.experience import Experience
 from tfrl.envs.spaces import Observation
@@ -15,6 +14,7 @@ from tfrl.errors import InputError
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.vae import VAE
 from tfrl.ops import control, noise, statistics
+from tfrl.settings import Option, Rate
 
 
 class CVAEConfig(RolloutConfig):

@@ -7,18 +7,18 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.agent import Agent
-from tfrl.agents.config import AgentConfig, Option, Units
+from tfrl.agents.config import AgentConfig
 from tfrl.data.dataset import Dataset
 from tfrl.data.experience import from_logged
 from tfrl.data.replay import Replay
-from tfrl.envs.making import spaces_of
+from tfrl.envs.making import open_for_training, spaces_of
 from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
 from tfrl.networks.critic import Critic
 from tfrl.ops import noise
+from tfrl.settings import Option, Units
 from tfrl.training.loop import Loop
 from tfrl.training.online import ReplayLoop
-from tfrl.training.simulators import open_simulator
 
 
 class OffPolicyConfig(AgentConfig):
@@ -56,14 +56,14 @@ class OffPolicyAgent(Agent):
         super().build(spaces)
 
     def make_loop(self, source: Any) -> Loop:
-        simulator = open_simulator(source, self.config.num_envs, self.config.seed)
+        envs = open_for_training(source, self.config.num_envs, self.config.seed)
         if not self.built:
-            self.config = dataclasses.replace(self.config, num_envs=simulator.num_envs)
-        self.adopt(simulator.spaces)
+            self.config = dataclasses.replace(self.config, num_envs=envs.num_envs)
+        self.adopt(envs.spaces)
         return ReplayLoop(
             self,
-            simulator,
-            self._replay(simulator.num_envs),
+            envs,
+            self._replay(envs.num_envs),
             self.sample_replay,
             rollout_steps=self.config.rollout_steps,
             warmup_steps=self.config.warmup_steps,

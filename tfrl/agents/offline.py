@@ -5,12 +5,13 @@ from typing import Annotated, Any
 import tensorflow as tf
 
 from tfrl.agents.agent import Agent
-from tfrl.agents.config import AgentConfig, Option, Rate, Units
+from tfrl.agents.config import AgentConfig
 from tfrl.data import stream
 from tfrl.data.dataset import Dataset
 from tfrl.data.experience import Experience, from_logged
 from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.settings import Option, Rate, Units
 from tfrl.training.loop import Loop
 from tfrl.training.offline import DatasetLoop, StreamLoop
 

@@ -1,21 +1,24 @@
 """What agents that learn from fresh rollouts share."""
 
 import dataclasses
+import math
 from typing import Annotated, Any, NamedTuple
 
 import tensorflow as tf
 
 from tfrl.agents.agent import Agent, Decision
-from tfrl.agents.config import AgentConfig, Option
+from tfrl.agents.config import AgentConfig
 from tfrl.data.experience import Experience
+from tfrl.envs.making import open_for_training
 from tfrl.envs.spaces import Observation
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs
 from tfrl.ops import control, returns, statistics
+from tfrl.settings import Option
+from tfrl.training.collectors import Extent
 from tfrl.training.loop import Loop
 from tfrl.training.online import OnPolicyLoop
-from tfrl.training.simulators import open_simulator
 
 
 class OnPolicyConfig(AgentConfig):
@@ -60,13 +63,19 @@ class OnPolicyAgent(Agent):
         return None
 
     def make_loop(self, source: Any) -> Loop:
-        episodes, length = self.whole_episodes() or (None, self.config.rollout_steps)
-        num_envs = min(self.config.num_envs, episodes or self.config.num_envs)
-        simulator = open_simulator(source, num_envs, self.config.seed, episodes and length)
-        if not self.built and not episodes:
-            self.config = dataclasses.replace(self.config, num_envs=simulator.num_envs)
-        self.adopt(simulator.spaces)
-        return OnPolicyLoop(self, simulator, self.config.gamma, length, episodes)
+        config = self.config
+        if whole := self.whole_episodes():
+            episodes, longest = whole
+            envs = open_for_training(source, min(config.num_envs, episodes), config.seed, longest)
+            each = math.ceil(episodes / envs.num_envs)
+            extent = Extent(each * min(longest, envs.time_limit or longest), each)
+        else:
+            envs = open_for_training(source, config.num_envs, config.seed)
+            extent = Extent(config.rollout_steps)
+            if not self.built:
+                self.config = dataclasses.replace(config, num_envs=envs.num_envs)
+        self.adopt(envs.spaces)
+        return OnPolicyLoop(self, envs, config.gamma, extent)
 
     def updates_per_step(self, network: str) -> float:
         episodes, length = self.whole_episodes() or (None, self.config.rollout_steps)

@@ -5,8 +5,9 @@ from typing import Any
 
 import keras
 
-from tfrl.agents.config import AgentConfig, Schedule
+from tfrl.agents.config import AgentConfig
 from tfrl.errors import InputError
+from tfrl.settings import Schedule
 
 _FINAL_SHARE = 0.01
 

@@ -5,11 +5,11 @@ from typing import Annotated
 import keras
 import tensorflow as tf
 
-from tfrl.agents.config import Option
 from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig, Rows
 from tfrl.data.experience import Experience
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control, losses
+from tfrl.settings import Option
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 

@@ -7,7 +7,6 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from tfrl.agents.agent import Decision
-from tfrl.agents.config import Option, Units
 from tfrl.agents.td3 import TD3, Lesson, TD3Config
 from tfrl.data.replay import Replay
 from tfrl.envs.spaces import Observation
@@ -15,6 +14,7 @@ from tfrl.errors import InputError
 from tfrl.networks.memory import CELLS, Memory, WindowReader
 from tfrl.networks.network import Network
 from tfrl.ops import control
+from tfrl.settings import Option, Units
 
 
 class RDPGConfig(TD3Config):

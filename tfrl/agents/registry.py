@@ -11,6 +11,7 @@ from tfrl.agents.reinforce import Reinforce
 from tfrl.agents.sac import SAC
 from tfrl.agents.td3 import TD3
 from tfrl.agents.trpo import TRPO
+from tfrl.errors import InputError
 
 AGENTS: dict[str, type[Agent]] = {
     "a2c": A2C,
@@ -24,3 +25,9 @@ AGENTS: dict[str, type[Agent]] = {
     "bcq": BCQ,
     "bc": BC,
 }
+
+
+def agent_class(algo: str) -> type[Agent]:
+    if algo not in AGENTS:
+        raise InputError(f"Unknown algorithm {algo!r}. Choose one of: {', '.join(AGENTS)}.")
+    return AGENTS[algo]

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import keras
 
-from tfrl.agents.config import Option, Rate
 from tfrl.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from tfrl.data.experience import Experience
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import returns
+from tfrl.settings import Option, Rate
 
 
 class ReinforceConfig(OnPolicyConfig):

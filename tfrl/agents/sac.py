@@ -6,7 +6,6 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.agent import Decision
-from tfrl.agents.config import Option
 from tfrl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfrl.data.experience import Experience
 from tfrl.envs.spaces import Observation
@@ -15,6 +14,7 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.temperature import Temperature
 from tfrl.ops import distributions, noise, returns
+from tfrl.settings import Option
 
 
 class SACConfig(OffPolicyConfig):

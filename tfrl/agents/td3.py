@@ -6,13 +6,13 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.agent import Decision
-from tfrl.agents.config import Option, Rate
 from tfrl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfrl.envs.spaces import Observation
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control, noise, returns, statistics
+from tfrl.settings import Option, Rate
 
 
 class TD3Config(OffPolicyConfig):

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import keras
 import tensorflow as tf
 
-from tfrl.agents.config import Option, Rate
 from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig, Rows
 from tfrl.data.experience import Experience
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control, trust_region
+from tfrl.settings import Option, Rate
 
 
 class TRPOConfig(RolloutConfig):

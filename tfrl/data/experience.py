@@ -1,11 +1,14 @@
 """What an agent learns from."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import psutil
 import tensorflow as tf
 
 from tfrl.envs.spaces import Observation, Spaces
+from tfrl.errors import InputError
 
 # A `Dataset`'s fields, which are also the keys of a `tf.data` element.
 LOGGED_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminated")
@@ -44,6 +47,17 @@ def experience_specs(spaces: Spaces, rows: int) -> Experience:
     observation, flag = spaces.specs(rows), tf.TensorSpec([rows], tf.bool)
     action = tf.TensorSpec([rows, spaces.actions.size], spaces.actions.dtype)
     return Experience(observation, action, tf.TensorSpec([rows]), flag, flag, observation, flag)
+
+
+def require_memory(what: str, specs: Any, setting: str) -> None:
+    """Refuse tensors that would not fit, and name the `setting` that makes them so large."""
+    size = sum(math.prod(spec.shape) * spec.dtype.size for spec in tf.nest.flatten(specs))
+    free = psutil.virtual_memory().available
+    if size > free:
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB of memory is free. "
+            f"Lower {setting}."
+        )
 
 
 def from_logged(spaces: Spaces, logged: Mapping[str, Any]) -> Experience:

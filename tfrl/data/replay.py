@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
-from tfrl.data.experience import Experience, Sequences, experience_specs
+from tfrl.data.experience import Experience, Sequences, experience_specs, require_memory
 from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
 from tfrl.ops import control, noise
@@ -24,13 +23,7 @@ class Replay:
         # One more row takes the writes of steps that are not valid.
         self._spare_row = self.lane_size * lanes
         specs = experience_specs(spaces, self._spare_row + 1)[:-1]
-        size = sum(spec.shape.num_elements() * spec.dtype.size for spec in tf.nest.flatten(specs))
-        available = psutil.virtual_memory().available
-        if size > available:
-            raise InputError(
-                f"A replay of {capacity:,} steps needs {size / 1e9:,.1f} GB, but "
-                f"{available / 1e9:,.1f} GB of memory is free. Lower replay_capacity."
-            )
+        require_memory(f"A replay of {capacity:,} steps", specs, "replay_capacity")
         self._columns = tf.nest.map_structure(
             lambda spec: tf.Variable(tf.zeros(spec.shape, spec.dtype), trainable=False), specs
         )

@@ -11,6 +11,7 @@ from gymnasium.wrappers import TimeLimit
 
 from tfrl import extras
 from tfrl.envs.bridge import Bridge
+from tfrl.envs.simulator import Simulator
 from tfrl.envs.spaces import Spaces
 from tfrl.envs.tensor_env import GymnasiumView, TensorEnv
 from tfrl.envs.twins import TWINS
@@ -130,14 +131,14 @@ def spaces_of(env: Any) -> Spaces:
 
 def open_for_training(
     env: Env, num_envs: int, seed: int, whole_episodes_of: int | None = None
-) -> Bridge | TensorEnv:
+) -> Bridge | Simulator:
     """The fastest form of `env` that its settings allow.
 
     `whole_episodes_of` is the time limit of an agent that learns from whole episodes. It gets one
     copy in process, since copies that finish early would be stepped for nothing.
     """
     if isinstance(env, TensorEnv):
-        return env
+        return Simulator(env, num_envs, whole_episodes_of)
     if is_live(env):
         return open_bridge(env, num_envs, whole_episodes_of)
     config = _as_config(env)
@@ -148,7 +149,7 @@ def open_for_training(
         mode = AutoresetMode.DISABLED
         return Bridge(AsyncVectorEnv([config.make] * num_envs, autoreset_mode=mode), owned=True)
     if config.twin and not config.kwargs and isinstance(config.env, str) and config.env in TWINS:
-        return TWINS[config.env](config.make())
+        return Simulator(TWINS[config.env](config.make()), num_envs, whole_episodes_of)
     return open_bridge(config, 1 if whole_episodes_of else num_envs, whole_episodes_of)
 
 

@@ -68,10 +68,10 @@ class Encoder(keras.Model):
         hidden_units: Sequence[int] = (),
         activation: str = "relu",
         seed: int = 0,
-        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.images = list(images)
+        super().__init__()
+        self.images, self.hidden_units = list(images), list(hidden_units)
+        self.activation, self.seed = activation, seed
         self.cnns = [ImageEncoder(seed + 100 * (1 + index)) for index in range(len(images))]
         self.hidden = [
             dense(units, activation, seed + depth) for depth, units in enumerate(hidden_units)
@@ -87,3 +87,7 @@ class Encoder(keras.Model):
         for layer in self.hidden:
             encoded = layer(encoded)
         return encoded
+
+    def get_config(self) -> dict[str, Any]:
+        sizes = {"images": list(self.images), "hidden_units": list(self.hidden_units)}
+        return {**sizes, "activation": self.activation, "seed": self.seed}

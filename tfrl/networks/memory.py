@@ -1,6 +1,6 @@
 """Recurrent bodies."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -59,17 +59,21 @@ class Memory(keras.Model):
         return tf.concat([output, encoded], axis=-1), tf.concat(list(parts), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
-        # `clone_model` copies through this config, so it must not share the encoder.
-        encoder = keras.models.clone_model(self.encoder)
+        encoder = keras.saving.serialize_keras_object(self.encoder)
         return {"encoder": encoder, "cell": self.cell, "units": self.units, "seed": self.seed}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**keras.saving.deserialize_keras_object(config))
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class WindowReader(keras.Model):
     """Runs an RNN along an observation that is itself a series, [B, window, ...] -> [B, units]."""
 
-    def __init__(self, cell: str, units: int, seed: int = 0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, cell: str, units: int, seed: int = 0) -> None:
+        super().__init__()
+        self.cell, self.units, self.seed = cell, units, seed
         self.rnn = _rnn(cell, units, seed)
 
     def build(self, _: Any) -> None:
@@ -78,3 +82,6 @@ class WindowReader(keras.Model):
     def call(self, windows: tf.Tensor) -> tf.Tensor:
         features = windows.shape[2:].num_elements()
         return self.rnn(tf.reshape(windows, [-1, windows.shape[1], features]))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"cell": self.cell, "units": self.units, "seed": self.seed}

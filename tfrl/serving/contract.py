@@ -13,8 +13,6 @@ from tfrl.errors import InputError
 class Servable(Protocol):
     spaces: Spaces
     config: Any
-    jit_compile: bool
-    run_eagerly: bool
 
     @property
     def stochastic(self) -> bool: ...
@@ -39,13 +37,13 @@ def input_specs(agent: Servable, sample: bool, rows: int | None = None) -> dict[
     return specs
 
 
-def trace(agent: Servable, specs: dict[str, tf.TensorSpec], jit_compile: bool = False) -> Any:
+def trace(agent: Servable, specs: dict[str, tf.TensorSpec]) -> Any:
     """The policy as a concrete function of one tensor for each spec, in their order."""
 
     def policy(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return agent.serve(dict(zip(specs, tensors, strict=True)))
 
-    function = tf.function(policy, autograph=False, jit_compile=jit_compile or None)
+    function = tf.function(policy, autograph=False)
     return function.get_concrete_function(*specs.values())
 
 

@@ -19,10 +19,6 @@ FORMAT_VERSION = 1
 DESCRIPTION_FILE = Path("assets.extra", "tfrl.json")
 
 
-def next_version(base: Path) -> Path:
-    return base / str(max(versions(base), default=0) + 1)
-
-
 def refuse_existing(path: Path) -> None:
     """An empty folder is no export, and may be filled."""
     if path.exists() and (path.is_file() or any(path.iterdir())):
@@ -65,3 +61,15 @@ def export_saved_model(
         save_signatures(agent, specs, draft)
         write_warmup_requests(draft, examples)
         files.write_text(draft / DESCRIPTION_FILE, json.dumps(description, indent=2) + "\n")
+
+
+def export_next_version(agent: Any, base: Path, score: Mapping[str, Any] | None = None) -> Path:
+    """Export to `base/N`, after the versions that are there, even if others export there too."""
+    while True:
+        path = base / str(max(versions(base), default=0) + 1)
+        try:
+            agent.export(path, score=score)
+            return path
+        except (InputError, OSError):
+            if not path.is_dir():
+                raise

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.envs.spaces import MASK
 from tfrl.errors import InputError
+from tfrl.ops.direct_call import DirectCall
 from tfrl.serving import contract
 
 
@@ -16,14 +17,19 @@ class LivePolicy:
 
     def __init__(self, agent: contract.Servable, sample: bool) -> None:
         self.inputs = contract.input_specs(agent, sample)
-        self._function = contract.trace(agent, self.inputs)
+        self._agent = agent
+        self._call = DirectCall(self._serve, False, list(self.inputs.values()))
         self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        tensors = [
-            tf.constant(np.asarray(inputs[name], dtype)) for name, dtype in self._dtypes.items()
-        ]
-        return {name: value.numpy() for name, value in self._function(*tensors).items()}
+        arrays = (np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items())
+        results = self._call(*arrays)
+        return dict(zip(self._outputs, results, strict=True))
+
+    def _serve(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        outputs = self._agent.serve(dict(zip(self.inputs, tensors, strict=True)))
+        self._outputs = list(outputs)
+        return list(outputs.values())
 
 
 class Controller:

@@ -1,15 +1,14 @@
 """What the training loop needs of an agent."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import tensorflow as tf
 
 from tfrl.envs.spaces import Observation, Spaces
 from tfrl.networks.network import Logs
 from tfrl.networks.seeds import SeedStream
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from tfrl.ops.direct_call import DirectCall
 
 
 class Learner(Protocol):
@@ -32,8 +31,10 @@ class Learner(Protocol):
     ) -> None: ...
 
 
-def accelerated(function: Function, learner: Learner) -> Function:
-    """`function` compiled by XLA, if the agent was compiled for that."""
-    if not learner.jit_compile:
-        return function
-    return tf.function(function, jit_compile=True, autograph=False)
+def compiled(
+    function: Callable[..., list[tf.Tensor]], learner: Learner
+) -> Callable[..., list[Any]]:
+    """`function` from arrays to a list of arrays, run in the way that `compile` asked for."""
+    if not learner.run_eagerly:
+        return DirectCall(function, learner.jit_compile)
+    return lambda *arrays: [each.numpy() for each in function(*map(tf.constant, arrays))]

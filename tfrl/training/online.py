@@ -1,41 +1,37 @@
 """Loops that act in an environment."""
 
 import abc
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfrl.data.experience import Experience
+from tfrl.data.experience import Experience, experience_specs, require_memory
 from tfrl.data.replay import Replay
+from tfrl.envs.bridge import Bridge
+from tfrl.envs.simulator import Simulator
 from tfrl.ops import control
-from tfrl.training.collector import Collector
-from tfrl.training.learner import Learner, accelerated
+from tfrl.training.collectors import BridgeCollector, Extent, GraphCollector
+from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
-from tfrl.training.simulators import Simulator
 from tfrl.training.tally import EpisodeTracker
 
 
 class OnlineLoop(Loop):
-    """Collects `rollout_steps` of every environment, or `episodes` that are at most that long."""
-
     def __init__(
-        self,
-        learner: Learner,
-        simulator: Simulator,
-        gamma: float,
-        rollout_steps: int,
-        episodes: int | None = None,
+        self, learner: Learner, envs: Simulator | Bridge, gamma: float, extent: Extent
     ) -> None:
-        self.in_graph = simulator.in_graph
-        super().__init__(learner)
-        self.simulator = simulator
-        self.collector = Collector(learner, simulator)
-        self.tracker = EpisodeTracker(simulator.num_envs, gamma)
-        self.steps_per_iteration = rollout_steps * max(simulator.num_envs, episodes or 0)
-        self._rollout_steps, self._episodes = rollout_steps, episodes
-        self._digest = self._record if self.in_graph else accelerated(self._record, learner)
+        super().__init__(learner, in_graph=isinstance(envs, Simulator))
+        self.envs, self.extent = envs, extent
+        self.steps_per_iteration = rows = extent.steps * envs.num_envs
+        specs = experience_specs(learner.spaces, rows)
+        require_memory(f"A rollout of {rows:,} steps", specs, "num_envs or its length")
+        self.collector: Any = (
+            GraphCollector(learner, envs, extent)
+            if isinstance(envs, Simulator)
+            else BridgeCollector(learner, envs, extent)
+        )
+        self.tracker = EpisodeTracker(envs.num_envs, gamma)
 
     @abc.abstractmethod
     def learn(self, rollout: Experience, discounted_returns: tf.Tensor) -> None:
@@ -45,25 +41,23 @@ class OnlineLoop(Loop):
     def variables(self) -> list[tf.Variable]:
         return [*super().variables, self.tracker.so_far, *self.collector.variables]
 
-    def iterate(self) -> None:
-        if self._episodes:
-            self._digest(self.collector.episodes(self._episodes, self._rollout_steps))
-        else:
-            self._digest(self.collector.rollout(self._rollout_steps))
+    def gather(self) -> list[Any]:
+        return self.collector.collect()
+
+    def iterate(self, *gathered: tf.Tensor) -> None:
+        rollout = self.collector.collect() if self.in_graph else self.collector.assemble(gathered)
+        if self.extent.episodes:
+            rollout = _first_episodes(rollout, self.extent.episodes)
+        self.count(_steps_in(rollout))
+        self.learn(rollout, self.tracker.record(rollout, self.tally))
 
     def restart(self) -> None:
-        self.collector.restart(self.learner.seeds.next())
+        self.collector.restart()
         self.tracker.reset()
 
     def close(self) -> None:
-        self.simulator.close()
-
-    def reporting_errors(self) -> contextlib.AbstractContextManager[None]:
-        return self.simulator.reporting_errors()
-
-    def _record(self, rollout: Experience) -> None:
-        self.count(_steps_in(rollout))
-        self.learn(rollout, self.tracker.record(rollout, self.tally))
+        if isinstance(self.envs, Bridge):
+            self.envs.close()
 
     def _update_statistics(self, rollout: Experience, reward_signal: tf.Tensor) -> None:
         parts = (rollout.observation, reward_signal, rollout.valid)
@@ -72,6 +66,16 @@ class OnlineLoop(Loop):
 
 def _steps_in(rollout: Experience) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(rollout.valid, tf.int32))
+
+
+def _first_episodes(rollout: Experience, count: int) -> Experience:
+    """Mask all but each environment's first `count` episodes. The last row cuts any that go on."""
+    finished = tf.cumsum(tf.cast(rollout.ended, tf.int32), exclusive=True)
+    steps = rollout.valid.shape[0]
+    last_row = tf.equal(tf.range(steps), steps - 1)[:, None]
+    return rollout._replace(
+        valid=rollout.valid & (finished < count), truncated=rollout.truncated | last_row
+    )
 
 
 class OnPolicyLoop(OnlineLoop):
@@ -91,7 +95,7 @@ class ReplayLoop(OnlineLoop):
     def __init__(
         self,
         learner: Learner,
-        simulator: Simulator,
+        envs: Simulator | Bridge,
         replay: Replay,
         sample: Callable[[Replay], Any],
         *,
@@ -99,7 +103,7 @@ class ReplayLoop(OnlineLoop):
         warmup_steps: int,
         updates_per_step: float,
     ) -> None:
-        super().__init__(learner, simulator, 0.0, rollout_steps)
+        super().__init__(learner, envs, 0.0, Extent(rollout_steps))
         self.replay, self._sample = replay, sample
         self._warmup_steps, self._updates_per_step = warmup_steps, updates_per_step
 

@@ -42,7 +42,7 @@ class Session:
         if self.loop is None or source is None or not same:
             loop = agent.make_loop(source)
             if self.loop:
-                loop.take_over(self.loop)
+                loop.steps.assign(self.loop.steps)
                 self.loop.close()
             self.loop, self._source = loop, source
             loop.restart()

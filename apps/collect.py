@@ -1,0 +1,58 @@
+"""Roll out a saved or a random policy into a dataset.
+
+python -m apps.collect [--model=PATH] --env=ID --steps=N --out=PATH
+"""
+
+import contextlib
+from typing import Annotated
+
+from apps import _flags, _program
+from tfrl.data.saving import check_destination, save_dataset
+from tfrl.errors import InputError
+from tfrl.runs.collecting import collect
+from tfrl.runs.policies import open_policy
+from tfrl.runs.settings import EnvSettings
+from tfrl.settings import Option
+
+
+class Settings(EnvSettings):
+    model: Annotated[str, Option('A .keras file, a SavedModel, a URL, or "random".')] = "random"
+    steps: Annotated[int, Option("Transitions to collect.", 1)] = 10_000
+    out: Annotated[
+        str | None,
+        Option("A new .npz, .h5, .csv or .parquet file; with no suffix, Minari's folder."),
+    ] = None
+    sample: Annotated[bool, Option("Sample actions, in place of the greedy ones.")] = False
+    noise: Annotated[
+        float,
+        Option("A Gaussian's deviation, with bounds at -1 and 1; or a random choice's chance.", 0),
+    ] = 0.0
+    random_share: Annotated[
+        float, Option("The share of episodes that are wholly random.", 0, at_most=1)
+    ] = 0.0
+    seed: Annotated[int, Option("Seeds the episodes and the noise.", 0)] = 0
+
+
+def main(_: list[str]) -> None:
+    settings = Settings(**_flags.given(Settings))
+    if not settings.out:
+        raise InputError("--out is needed, for example --out=log.npz.")
+    env = settings.env_config()
+    with contextlib.closing(env.make()) as example:
+        check_destination(settings.out, example.observation_space)
+    policy = None if settings.model == "random" else open_policy(settings.model, settings.sample)
+    dataset = collect(
+        policy,
+        env,
+        settings.steps,
+        noise=settings.noise,
+        random_share=settings.random_share,
+        seed=settings.seed,
+    )
+    save_dataset(dataset, settings.out, env_spec=example.spec)
+    print(f"{dataset.describe()}\nDataset: {settings.out}")
+
+
+if __name__ == "__main__":
+    _flags.define(Settings)
+    _program.run(main)

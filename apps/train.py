@@ -1,0 +1,59 @@
+"""Train an agent, score it and export it.
+
+    python -m apps.train --algo=a2c [--env=ID] [--steps=N] [--gamma=0.99 ...]
+    python -m apps.train --resume=RUN_DIR [--steps=TOTAL]
+
+--algo=NAME --help lists that algorithm's settings. A flag overrides a tuned preset, and a preset
+overrides the default shown. "none" clears an optional number.
+"""
+
+import sys
+from typing import Any
+
+from absl import flags
+
+from apps import _flags, _program
+from tfrl.agents.registry import AGENTS
+from tfrl.errors import InputError
+from tfrl.runs import training
+from tfrl.runs.plan import Plan
+from tfrl.runs.settings import RunSettings
+from tfrl.training.fitted_q import Estimate
+
+ALGO = flags.DEFINE_string("algo", None, f"One of: {', '.join(AGENTS)}.")
+RESUME = flags.DEFINE_string("resume", None, "A run folder to go on with.")
+
+
+def main(_: list[str]) -> None:
+    given = _flags.given(RunSettings)
+    if RESUME.value:
+        if ALGO.value or given.keys() - {"steps"}:
+            raise InputError("--resume takes only --steps. The rest comes from the run folder.")
+        report(training.resume(RESUME.value, given.get("steps")))
+    elif ALGO.value:
+        given |= _flags.given(AGENTS[ALGO.value].config_class)
+        report(training.train(Plan.make(ALGO.value, given)))
+    else:
+        raise InputError(f"--algo is needed. Choose one of: {', '.join(AGENTS)}.")
+
+
+def report(result: dict[str, Any]) -> None:
+    if result["mean_return"] is not None:
+        print(
+            f"Score: {result['mean_return']:.1f} ± {result['return_std']:.1f} over "
+            f"{result['episodes']} episodes ({result['exported']} agent of {result['steps']:,} steps)"
+        )
+    if errors := result.get("mean_absolute_error"):
+        listed = ", ".join(
+            f"{name.replace('_', ' ')} {error:.4g}" for name, error in errors.items()
+        )
+        print(f"Mean absolute error on the last 25%: {listed}")
+    if "estimate" in result:
+        print(Estimate(**result["estimate"]).describe())
+    print(f"Run folder: {result['run_dir']}\nSavedModel: {result['export_path']}")
+
+
+if __name__ == "__main__":
+    _flags.define(RunSettings)
+    _flags.define_for_algo(sys.argv)
+    _program.run(main)

@@ -1,0 +1,94 @@
+"""tfrl's side of the speed benchmark, through the public API."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import tfrl
+from benchmarks.runners import protocol
+from tfrl.agents.registry import AGENTS
+
+_RENAMED = {
+    "hidden_sizes": "hidden_units",
+    "vae_hidden_sizes": "vae_units",
+    "envs": "num_envs",
+    "max_grad_norm": "max_gradient_norm",
+    "cg_steps": "cg_iterations",
+    "cg_damping": "damping",
+    "epochs": "update_epochs",
+    "clip_range": "clip_ratio",
+    "replay_size": "replay_capacity",
+}
+# What the peers do without being asked.
+_IMPLIED = {"a2c": {"optimizer": "rmsprop", "standardize_advantages": False}}
+
+
+def make_agent(workload: protocol.Workload) -> Any:
+    algo = workload["algo"]
+    if workload["settings"]:
+        settings = {_RENAMED.get(name, name): each for name, each in workload["settings"].items()}
+        normalize = settings.pop("normalize", False)
+        settings |= {"normalize_observations": normalize, "normalize_rewards": normalize}
+        settings |= _IMPLIED.get(algo, {})
+    else:
+        from tfrl.runs import presets
+
+        settings = presets.find(algo, workload["env"]).settings
+    return AGENTS[algo](**settings, seed=workload["seed"])
+
+
+def litert_actor(agent: Any) -> Callable[[np.ndarray], Any]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    with tempfile.TemporaryDirectory() as scratch:
+        agent.export(Path(scratch, "policy.tflite"), format="litert")
+        interpreter = Interpreter(model_content=Path(scratch, "policy.tflite").read_bytes())
+    signature = interpreter.get_signature_runner()
+    source = signature.get_input_details()["observation"]["index"]
+    result = signature.get_output_details()["action"]["index"]
+    del signature  # It holds on to the interpreter's buffers, which blocks `invoke`.
+    interpreter.allocate_tensors()
+
+    def act(observation: np.ndarray) -> Any:
+        interpreter.set_tensor(source, observation[None])
+        interpreter.invoke()
+        return interpreter.get_tensor(result)[0]
+
+    return act
+
+
+def run(workload: protocol.Workload) -> protocol.Result:
+    agent = make_agent(workload)
+    source: Any = workload["env"]
+    if workload["kind"] == "latency":
+        agent.build(source)
+        act = litert_actor(agent) if workload.get("litert") else agent.act
+        return protocol.latency(workload, act)
+    if workload["kind"] == "memory":
+        agent.fit(source, steps=workload["steps"], verbose=0)
+        return {}
+    if workload["algo"] == "bcq":
+        source = tfrl.load_dataset(workload["dataset"], env=source)
+    elif workload.get("envpool"):
+        source = tfrl.EnvConfig(source, vectorization="envpool")
+
+    clock = protocol.make_clock(workload, agent.predict)
+    warmup = getattr(agent.config, "warmup_steps", 0)
+
+    def check_clock(_: int, logs: dict[str, float]) -> None:
+        if logs["steps"] > warmup and not clock.keep_going(int(logs["steps"])):
+            agent.stop_training = True
+
+    # The clock ends the run. Epochs are as long as the clock, or one progress update, needs.
+    epoch = workload.get("evaluate_every") or (64 if workload["algo"] in ("sac", "bcq") else 16384)
+    stopper = keras.callbacks.LambdaCallback(on_epoch_end=check_clock)
+    agent.fit(source, steps=epoch * 10**5, epochs=10**5, callbacks=[stopper], verbose=0)
+    return clock.result
+
+
+if __name__ == "__main__":
+    protocol.main(run)

@@ -1,0 +1,45 @@
+"""Calling a graph from Python with little overhead."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+class DirectCall:
+    """`function` as a graph that takes and returns a list of arrays, traced on the first call.
+
+    Calling a `tf.function` binds and checks its arguments in Python, which takes several times as
+    long as a small network does. This runs the graph as one op, so the arguments' dtypes and
+    shapes are the caller's to get right. `specs` default to those of the first arguments.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., list[tf.Tensor]],
+        jit_compile: bool,
+        specs: list[tf.TensorSpec] | None = None,
+    ) -> None:
+        self._function, self._jit_compile, self._specs = function, jit_compile, specs
+        self._graph: Any = None
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        if self._graph is None:
+            specs = self._specs or [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
+            graph = _trace(self._function, specs, self._jit_compile)
+            if self._jit_compile:
+                # The request to compile sits on the call, so the op needs a graph that makes one.
+                graph = _trace(lambda *tensors, inner=graph: inner(*tensors), specs, False)
+            graph.add_to_graph()
+            self._captures = graph.captured_inputs
+            self._dtypes = [output.dtype for output in graph.outputs]
+            self._graph = graph
+        results = tf.raw_ops.StatefulPartitionedCall(
+            args=[*arrays, *self._captures], Tout=self._dtypes, f=self._graph
+        )
+        return [result.numpy() for result in results]
+
+
+def _trace(function: Callable[..., Any], specs: list[tf.TensorSpec], jit_compile: bool) -> Any:
+    wrapped = tf.function(function, jit_compile=jit_compile, autograph=False)
+    return wrapped.get_concrete_function(*specs)

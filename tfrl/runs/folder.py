@@ -1,0 +1,120 @@
+"""The run folder: what is in it, who may write to it, and how it is read back."""
+
+import contextlib
+import csv
+import io
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from tfrl import files
+from tfrl.errors import InputError
+from tfrl.runs.plan import Plan
+from tfrl.runs.settings import RunSettings
+from tfrl.version import library_versions
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.csv"
+        self.result = self.path / "result.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.initial = self.path / "initial.keras"
+        self.best = self.path / "best.keras"
+        self.final = self.path / "final.keras"
+
+    @classmethod
+    def fresh(cls, parent: Path, name: str) -> Self:
+        """A new folder `parent/name-N`, which no other process can be given."""
+        parent.mkdir(parents=True, exist_ok=True)
+        numbers = itertools.count(1)
+        while True:
+            with contextlib.suppress(FileExistsError):
+                (path := parent / f"{name}-{next(numbers)}").mkdir()
+                return cls(path)
+
+    def require_empty(self) -> None:
+        if self.config.exists():
+            raise InputError(
+                f"{self.path} holds another run. To go on with it: --resume={self.path}"
+            )
+        if self.path.is_dir() and any(map(_is_content, self.path.iterdir())):
+            raise InputError(f"{self.path} is not empty. Choose another --run_dir.")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other processes out. The system frees the lock if this one dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"{self.path} is in use by another process.") from None
+        with lock:
+            files.remove_partial(self.path)
+            yield
+
+    def write_plan(self, plan: Plan) -> None:
+        config = {"algo": plan.algo, "run": plan.run.to_dict(), "agent": plan.settings}
+        _write_json(self.config, {**config, "versions": library_versions()})
+
+    def read_plan(self) -> Plan:
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.json.")
+        config = _read_json(self.config)
+        return Plan(config["algo"], RunSettings.from_dict(config["run"]), config["agent"])
+
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        _write_json(self.result, result)
+
+    def read_result(self) -> dict[str, Any] | None:
+        return _read_json(self.result) if self.result.exists() else None
+
+    def write_metrics(self, rows: Sequence[Mapping[str, float]]) -> None:
+        """The file is replaced whole, so a kill never leaves half a row."""
+        text = io.StringIO()
+        names = dict.fromkeys(["epoch", "steps", *(name for row in rows for name in row)])
+        writer = csv.DictWriter(text, names, restval="nan", lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({name: f"{value:.12g}" for name, value in row.items()} for row in rows)
+        files.write_text(self.metrics, text.getvalue())
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        if not self.metrics.exists():
+            return []
+        with self.metrics.open(encoding="utf-8-sig", newline="") as file:
+            try:
+                return [
+                    {k: float(v or "nan") for k, v in row.items()} for row in csv.DictReader(file)
+                ]
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{self.metrics} is damaged: {error}") from error
+
+
+def _is_content(path: Path) -> bool:
+    return path.name != _LOCK and not files.is_partial(path)
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    files.write_text(
+        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n"
+    )
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content.pop("format_version")
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or not tfrl's: {error!r}") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
+    return content

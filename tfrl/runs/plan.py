@@ -1,0 +1,86 @@
+"""Everything that decides a run: flags over a preset over the defaults."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from tfrl.agents.agent import Agent
+from tfrl.agents.loading import load_agent
+from tfrl.agents.offline import OfflineAgent
+from tfrl.agents.registry import agent_class
+from tfrl.errors import InputError
+from tfrl.runs import presets
+from tfrl.runs.settings import RunSettings
+
+_PATHS = ("dataset", "series", "init_from", "export_dir")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    algo: str
+    run: RunSettings
+    settings: dict[str, Any]
+
+    @classmethod
+    def make(cls, algo: str, flags: Mapping[str, Any]) -> Self:
+        """`flags` holds run settings and agent settings alike."""
+        kind = agent_class(algo)
+        run = {name: value for name, value in flags.items() if name in RunSettings.options()}
+        chosen = {name: value for name, value in flags.items() if name not in run}
+        _check_source(algo, kind, run)
+        if not (run.get("env") or run.get("series") or issubclass(kind, OfflineAgent)):
+            run["env"] = presets.default_env(algo)
+
+        preset = presets.find(algo, "series" if run.get("series") else run.get("env"))
+        settings = dict(preset.settings)
+        if "steps" in run and settings.get("decay_steps") == preset.run["steps"]:
+            settings["decay_steps"] = run["steps"]
+        run_settings = RunSettings.from_dict(preset.run | run)
+        if run_settings.init_from:
+            earlier = load_agent(run_settings.init_from)
+            if type(earlier) is not kind:
+                raise InputError(
+                    f"--init_from holds a {type(earlier).__name__}, not {kind.__name__}."
+                )
+            settings = vars(earlier.config)
+        plan = cls(algo, run_settings, kind.config_class.from_dict(settings | chosen).to_dict())
+        return plan._settled()
+
+    @property
+    def name(self) -> str:
+        """ALGO-ENV, safe as one part of a path."""
+        subject = self.run.env or Path(self.run.dataset or self.run.series or "").stem
+        return f"{self.algo}-" + re.sub(r"[^\w.-]+", "-", subject)[:100]
+
+    def with_run(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
+
+    def _settled(self) -> Self:
+        """With defaults that depend on other settings filled in, so that a resume keeps them."""
+        plan = self.with_run(
+            export_dir=self.run.export_dir or f"saved_models/{self.name}",
+            eval_interval=self.run.eval_interval or -(-self.run.steps // 20),
+        )
+        paths = {name: Path(value) for name in _PATHS if (value := getattr(plan.run, name))}
+        # A dataset that is no path is a Minari id.
+        local = {name: path for name, path in paths.items() if name != "dataset" or path.exists()}
+        return plan.with_run(**{name: str(path.absolute()) for name, path in local.items()})
+
+
+def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any]) -> None:
+    if issubclass(kind, OfflineAgent) and not run.get("dataset"):
+        raise InputError(
+            f"{algo} learns from logged data, so it needs --dataset=PATH. To make one, run: "
+            "python -m apps.collect --env=Pendulum-v1 --steps=20000 --out=log.npz"
+        )
+    if run.get("dataset") and not (issubclass(kind, OfflineAgent) or hasattr(kind, "fill_replay")):
+        raise InputError(f"{algo} learns from its own rollouts, and cannot use --dataset.")
+    if run.get("series"):
+        if algo != "rdpg" or run.get("env") or run.get("dataset"):
+            raise InputError("--series goes with --algo=rdpg, and with no --env or --dataset.")
+        if not run.get("column"):
+            raise InputError("--series needs --column=NAME.")
+    elif run.get("column"):
+        raise InputError("--column goes with --series. A dataset's are named by --columns.")

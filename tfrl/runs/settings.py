@@ -1,0 +1,106 @@
+"""The settings of a run, and the groups of them that other commands share."""
+
+from typing import Annotated, Any
+
+import gymnasium
+
+from tfrl.data.dataset import Dataset
+from tfrl.data.loading import load_dataset
+from tfrl.envs.making import VECTORIZATIONS, EnvConfig
+from tfrl.envs.spaces import Spaces
+from tfrl.errors import InputError
+from tfrl.settings import Config, Option
+
+
+class EnvSettings(Config):
+    env: Annotated[str | None, Option("A Gymnasium id, or module:Id-v0 for your own.")] = None
+    env_kwargs: Annotated[
+        dict | None, Option("Arguments for the environment: name=value,name=value or JSON.")
+    ] = None
+    max_episode_steps: Annotated[
+        int | None, Option("Caps episodes, in place of the environment's own limit.", 1)
+    ] = None
+
+    def env_config(self, **more: Any) -> EnvConfig:
+        if not self.env:
+            raise InputError("--env is needed, for example --env=CartPole-v1.")
+        return EnvConfig(self.env, self.env_kwargs or {}, self.max_episode_steps, **more)
+
+
+class DatasetSettings(EnvSettings):
+    dataset: Annotated[
+        str | None, Option("Logged steps: .npz, HDF5, CSV, Parquet or a Minari dataset.")
+    ] = None
+    columns: Annotated[
+        str | None, Option("Maps roles to columns: observations=temp+flow,actions=valve,...")
+    ] = None
+    action_type: Annotated[
+        str | None,
+        Option("Where the file cannot tell the two apart.", choices=("discrete", "continuous")),
+    ] = None
+    action_range: Annotated[
+        str | None, Option("Continuous actions' bounds, as LOW,HIGH, or LOW,HIGH,... for each.")
+    ] = None
+
+    def load_dataset(self, spaces: Spaces | None = None) -> Dataset:
+        """Read the dataset in the spaces of --env, or else in `spaces`, or else in its own."""
+        env = self.env_config().make() if self.env else None
+        if env is None and spaces is not None:
+            env = gymnasium.Env()
+            env.observation_space, env.action_space = spaces.observation, spaces.action
+        return load_dataset(
+            str(self.dataset),
+            columns=self.columns,
+            env=env,
+            max_episode_steps=self.max_episode_steps,
+            action_type=self.action_type,
+            action_range=None if spaces else self._action_bounds(),
+        )
+
+    def _action_bounds(self) -> tuple[Any, Any] | None:
+        if self.action_range is None:
+            return None
+        try:
+            numbers = [float(part) for part in self.action_range.split(",")]
+        except ValueError:
+            numbers = []
+        if not numbers or len(numbers) % 2:
+            raise InputError(f"--action_range takes pairs LOW,HIGH, not {self.action_range!r}.")
+        return (numbers[0], numbers[1]) if len(numbers) == 2 else (numbers[::2], numbers[1::2])
+
+
+class RunSettings(DatasetSettings):
+    steps: Annotated[int, Option("Environment steps, or updates on a dataset.", 1)] = 100_000
+    vectorization: Annotated[
+        str, Option("Where copies of the environment run.", choices=VECTORIZATIONS)
+    ] = "sync"
+    twin: Annotated[bool, Option("Train on the environment's TensorFlow twin, if it has one.")] = (
+        True
+    )
+    series: Annotated[str | None, Option("A table with a column to forecast, for rdpg.")] = None
+    column: Annotated[str | None, Option("The name of that column.")] = None
+    window: Annotated[int, Option("How many past values a forecast sees.", 1)] = 14
+    run_dir: Annotated[str | None, Option("The run folder; by default a new one under runs/.")] = (
+        None
+    )
+    export_dir: Annotated[
+        str | None, Option("Gets the next numbered version; by default saved_models/ALGO-ENV.")
+    ] = None
+    init_from: Annotated[str | None, Option("A .keras agent to go on from.")] = None
+    eval_interval: Annotated[
+        int | None, Option("Steps between logged rows and validations; by default steps / 20.", 1)
+    ] = None
+    eval_episodes: Annotated[int, Option("Episodes in a validation; 0 turns it off.", 0)] = 10
+    final_episodes: Annotated[int, Option("Episodes that score the exported agent.", 1)] = 100
+    target_return: Annotated[float | None, Option("Stop once validation reaches this.")] = None
+    checkpoint_interval: Annotated[
+        int | None, Option("Steps between checkpoints; by default eval_interval.", 1)
+    ] = None
+    keep_checkpoints: Annotated[int, Option("How many of the newest checkpoints to keep.", 1)] = 3
+    video_interval: Annotated[int | None, Option("Steps between videos of an episode.", 1)] = None
+    estimate_updates: Annotated[
+        int, Option("Updates of fitted Q evaluation, for a dataset with no --env; 0 skips it.", 0)
+    ] = 20_000
+    threads: Annotated[
+        int | None, Option("Threads for one op. Small networks run best on 1.", 1)
+    ] = None

@@ -1,0 +1,109 @@
+"""Settings as checked, documented dataclasses, which also drive flags and saved files."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import numbers
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import keras
+
+from tfrl.errors import InputError
+
+Schedule = keras.optimizers.schedules.LearningRateSchedule
+Rate = float | Schedule
+Units = tuple[int, ...]
+
+_PLAIN_TYPES: dict[Any, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a number"),
+    str: (str, "text"),
+    dict: (Mapping, "names with their values"),
+    Units: ((), "a list of layer sizes"),
+}
+
+
+def alternatives(kind: Any) -> tuple[Any, ...]:
+    """The members of a union, of which the first is a plain type."""
+    return (kind,) if kind == Units else typing.get_args(kind) or (kind,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """What a setting means, and which values it takes."""
+
+    doc: str
+    at_least: float = -math.inf
+    above: float = -math.inf
+    at_most: float = math.inf
+    choices: tuple[str, ...] = ()
+
+    def check(self, name: str, kind: Any, value: Any) -> Any:
+        """`value` as a plain value of the type `kind`, or an error that says what is wrong."""
+        plain, *others = alternatives(kind)
+        if isinstance(value, tuple(others)):
+            return value
+        if plain == Units and isinstance(value, list | tuple):
+            return tuple(self.check(name, int, each) for each in value)
+        accepted, wording = _PLAIN_TYPES[plain]
+        if not isinstance(value, accepted) or isinstance(value, bool) != (plain is bool):
+            raise InputError(f"{name} must be {wording}, not {value!r}.")
+        if self.choices and value not in self.choices:
+            raise InputError(f"{name} must be one of {', '.join(self.choices)}, not {value!r}.")
+        if plain in (int, float):
+            self._check_range(name, value)
+        return plain(value)
+
+    def _check_range(self, name: str, value: Any) -> None:
+        for holds, demand in (
+            (math.isfinite(value), "finite"),
+            (value >= self.at_least, f"at least {self.at_least}"),
+            (value > self.above, f"above {self.above}"),
+            (value <= self.at_most, f"at most {self.at_most}"),
+        ):
+            if not holds:
+                raise InputError(f"{name} must be {demand}, not {value}.")
+
+
+@typing.dataclass_transform(frozen_default=True, kw_only_default=True)
+class Config:
+    """Fields are `Annotated[type, Option(...)]`. A subclass may restate one with a new default."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for name, (kind, option) in self.options().items():
+            object.__setattr__(self, name, option.check(name, kind, getattr(self, name)))
+
+    @classmethod
+    @functools.cache
+    def options(cls) -> dict[str, tuple[Any, Option]]:
+        return {
+            name: typing.get_args(hint)
+            for ancestor in reversed(cls.__mro__)
+            for name, hint in vars(ancestor).get("__annotations__", {}).items()
+            if typing.get_origin(hint) is Annotated
+        }
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        for name in values.keys() - cls.options().keys():
+            close = difflib.get_close_matches(name, cls.options(), n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{cls.__name__} has no setting {name!r}.{hint}")
+        return cls(**values)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Values that JSON can hold."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Schedule):
+                return keras.saving.serialize_keras_object(value)
+            return list(value) if isinstance(value, tuple) else value
+
+        return {name: plain(getattr(self, name)) for name in self.options()}
