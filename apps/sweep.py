@@ -1,0 +1,87 @@
+"""Train many seeds, a grid or an Optuna search on Ray Tune, and rank the results.
+
+    python -m apps.sweep --algo=a2c --seeds=5
+    python -m apps.sweep --algo=a2c --grid=gamma=0.98,0.99 --grid=learning_rate=3e-4,1e-3
+    python -m apps.sweep --algo=a2c --search=learning_rate=1e-4:1e-2:log --samples=20
+    python -m apps.sweep --resume=SWEEP_DIR
+
+The flags of apps.train go to every trial. --algo=NAME --help lists that algorithm's settings.
+"""
+
+import difflib
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from apps import _flags, _program
+from tfrl.agents.registry import AGENTS
+from tfrl.errors import InputError, TfrlError
+from tfrl.runs.settings import RunSettings
+from tfrl.sweeps import running
+from tfrl.sweeps.cluster import Resources
+from tfrl.sweeps.outcomes import ranking_table, train_command
+from tfrl.sweeps.space import parse_axes
+from tfrl.sweeps.sweep import Sweep, SweepSettings
+
+ALGO = flags.DEFINE_string("algo", None, f"One of: {', '.join(AGENTS)}.")
+GRID = flags.DEFINE_multi_string("grid", [], "NAME=A,B,... Put a value with commas in [brackets].")
+SEARCH = flags.DEFINE_multi_string("search", [], "NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=A,B,...")
+SWEEP_DIR = flags.DEFINE_string("sweep_dir", None, "By default a new folder under sweeps/.")
+RESUME = flags.DEFINE_string("resume", None, "A sweep folder to go on with.")
+
+
+def main(_: list[str]) -> None:
+    resources = Resources(**_flags.given(Resources))
+    log = functools.partial(print, flush=True)
+    if RESUME.value:
+        others = [ALGO.value, GRID.value, SEARCH.value, SWEEP_DIR.value]
+        if any(others) or _flags.given(RunSettings) or _flags.given(SweepSettings):
+            raise InputError("--resume takes only --address, --workers, --cpus and --gpus.")
+        report = running.resume(Path(RESUME.value), resources, log)
+    elif ALGO.value:
+        path = Path(SWEEP_DIR.value) if SWEEP_DIR.value else None
+        report = running.start(sweep_from_flags(ALGO.value), path, resources, log)
+    else:
+        raise InputError(f"--algo is needed. Choose one of: {', '.join(AGENTS)}.")
+    if report.standings:
+        print(f"\n{ranking_table(report.sweep, report.standings)}\n\nSweep folder: {report.folder}")
+        print(f"Best settings: {train_command(report.sweep, report.standings[0].candidate)}")
+    if report.failures:
+        retry = running.resume_command(report.folder, resources)
+        raise TfrlError(f"{len(report.failures)} of the trials failed. To try them again: {retry}")
+
+
+def sweep_from_flags(algo: str) -> Sweep:
+    config = AGENTS[algo].config_class
+    names = [*RunSettings.options(), *config.options()]
+
+    def read(name: str, text: str) -> Any:
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            hint = f" Did you mean {close[0]}?" if close else ""
+            raise InputError(f"{algo} has no setting {name!r}.{hint}")
+        try:
+            return flags.FLAGS[name].parser.parse(text)
+        except ValueError as error:
+            raise InputError(f"{name} cannot be {text!r}: {error}") from error
+
+    given = _flags.given(SweepSettings)
+    if not SEARCH.value and ("samples" in given or given.get("early_stopping")):
+        raise InputError("--samples and --early_stopping go with --search.")
+    return Sweep.make(
+        algo,
+        _flags.given(RunSettings) | _flags.given(config),
+        SweepSettings(**given),
+        grid=parse_axes(GRID.value, read),
+        search=parse_axes(SEARCH.value, read),
+    )
+
+
+if __name__ == "__main__":
+    for settings in (SweepSettings, Resources, RunSettings):
+        _flags.define(settings)
+    _flags.define_for_algo(sys.argv)
+    _program.run(main)

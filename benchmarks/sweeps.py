@@ -1,0 +1,73 @@
+"""The throughput of a sweep on two workers, against one single-threaded worker.
+
+    python -m benchmarks.sweeps [--steps=N] [--seeds=4]
+
+Starts a Ray cluster of two one-core nodes on loopback, and runs the same `apps.sweep --address`
+command on it with --workers=1 and --workers=2. The last line of output is JSON.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from absl import flags
+
+from apps import _program
+from tfrl import extras
+from tfrl.errors import TfrlError
+from tfrl.runs.folder import RunFolder
+from tfrl.sweeps.cluster import LOOPBACK, loopback_node, loopback_only
+
+TARGET = 1.6
+STEPS = flags.DEFINE_integer("steps", 512_000, "Steps of A2C on CartPole in each trial.", 1)
+SEEDS = flags.DEFINE_integer("seeds", 4, "Trials in each sweep; best an even number.", 2)
+
+
+def measure(address: str, workers: int, folder: Path) -> dict[str, float]:
+    """`trial_seconds` runs from the first trial's config.json to the last one's result.json."""
+    command = [sys.executable, "-m", "apps.sweep", "--algo=a2c", "--env=CartPole-v1"]
+    command += [f"--steps={STEPS.value}", f"--seeds={SEEDS.value}", f"--sweep_dir={folder}"]
+    command += ["--eval_episodes=2", "--final_episodes=2", "--cpus=1"]
+    command += [f"--address={address}", f"--workers={workers}"]
+    started = time.perf_counter()
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+        raise TfrlError(f"The sweep with --workers={workers} failed.")
+    command_seconds = time.perf_counter() - started
+    runs = [RunFolder(path) for path in folder.glob("trial-*")]
+    first = min(run.config.stat().st_mtime for run in runs)
+    seconds = max(run.result.stat().st_mtime for run in runs) - first
+    return {
+        "command_seconds": round(command_seconds, 1),
+        "trial_seconds": round(seconds, 1),
+        "steps_per_second": round(sum(run.read_metrics()[-1]["steps"] for run in runs) / seconds),
+    }
+
+
+def main(_: list[str]) -> None:
+    cluster = extras.require("ray.cluster_utils", "sweep", "This benchmark").Cluster()
+    with loopback_only(), tempfile.TemporaryDirectory() as scratch:
+        try:
+            for _node in range(2):
+                cluster.add_node(num_cpus=1, node_ip_address=LOOPBACK, **loopback_node())
+            one, two = (measure(cluster.address, n, Path(scratch, str(n))) for n in (1, 2))
+        finally:
+            cluster.shutdown()
+    speedup = two["steps_per_second"] / one["steps_per_second"]
+    result = {
+        "trials": SEEDS.value,
+        "steps": STEPS.value,
+        "one_worker": one,
+        "two_workers": two,
+        "speedup": round(speedup, 2),
+        "speedup_with_startup": round(one["command_seconds"] / two["command_seconds"], 2),
+        "target": TARGET,
+        "met": speedup >= TARGET,
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    _program.run(main)

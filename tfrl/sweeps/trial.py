@@ -1,0 +1,31 @@
+"""What a worker does for one trial: an ordinary run, started or resumed."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from tfrl.runs import training
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.plan import Plan
+from tfrl.sweeps.stopping import Bar, StopBehind
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    algo: str
+    flags: dict[str, Any]
+    path: Path
+    bar: Bar | None
+
+    def run(self) -> None:
+        folder = RunFolder(self.path)
+        places = {"run_dir": str(self.path), "export_dir": str(self.path / "saved_model")}
+        started = folder.config.exists()
+        plan = folder.read_plan() if started else Plan.make(self.algo, self.flags | places)
+        callbacks = [StopBehind(self.bar, folder, plan.run.steps)] if self.bar else []
+        if started:
+            training.resume(self.path, callbacks=callbacks, verbose=False)
+        else:
+            # A kill just before config.json was written leaves this behind.
+            folder.initial.unlink(missing_ok=True)
+            training.train(plan, callbacks, verbose=False)
