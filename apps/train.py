@@ -41,7 +41,8 @@ def report(result: dict[str, Any]) -> None:
     if result["mean_return"] is not None:
         print(
             f"Score: {result['mean_return']:.1f} ± {result['return_std']:.1f} over "
-            f"{result['episodes']} episodes ({result['exported']} agent of {result['steps']:,} steps)"
+            f"{result['episodes']} episodes "
+            f"({result['exported']} agent of {result['steps']:,} steps)"
         )
     if errors := result.get("mean_absolute_error"):
         listed = ", ".join(

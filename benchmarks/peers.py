@@ -37,8 +37,9 @@ def launch(runner: str, workload: dict[str, Any], threads: int | None = None) ->
     """One measurement. Without `threads`, the library uses as many as it likes."""
     python = python_for(runner)
     variables = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "2"}
-    if threads:  # The first is read by PyTorch, the second by JAX.
-        variables |= {"OMP_NUM_THREADS": str(threads), "NPROC": str(threads)}
+    if threads:  # These are read by PyTorch, JAX and TensorFlow.
+        names = ("OMP_NUM_THREADS", "NPROC", "TF_NUM_INTRAOP_THREADS")
+        variables |= dict.fromkeys(names, str(threads))
     argument = json.dumps(workload | {"launched_at": time.time()})
     command = [python, "-m", f"benchmarks.runners.{runner}_runner", argument]
     return json.loads(_output_of(command, variables).splitlines()[-1]) | {"threads": threads}

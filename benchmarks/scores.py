@@ -2,79 +2,84 @@
 
     python -m benchmarks.scores [--rows=a2c_cartpole,...] [--data_dir=DIR] [--seeds=0,1,2]
 
-Each seed is one `apps.train` command. Its SavedModel then plays 100 episodes in stock Gymnasium.
-Finished runs are kept under benchmarks/results/scores, and are not repeated.
+Each seed is the run that `apps.train` makes with the row's flags, on one thread. Its SavedModel
+then plays 100 episodes in stock Gymnasium. Finished runs are kept, and are not repeated.
 """
 
 import dataclasses
 import json
 import statistics
-import subprocess
-import sys
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
 from apps import _program
+from tfrl.data.saving import save_dataset
 from tfrl.errors import InputError
-from tfrl.serving.saved_policy import SavedPolicy
+from tfrl.runs import training
+from tfrl.runs.collecting import collect
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.plan import Plan
+from tfrl.runs.policies import open_policy
 from tfrl.training import evaluation
 
 
 @dataclasses.dataclass(frozen=True)
-class Row:
-    """In `flags`, {data} is --data_dir and {log} is what `collect` makes from the row `source`."""
+class Log:
+    """What `apps.collect` makes from the first seed of another row."""
 
-    flags: str
+    row: str
+    steps: int
+    sample: bool = False
+    random_share: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """A "dataset" or "series" among the flags is a `Log`, or a file in --data_dir."""
+
+    algo: str
+    env: str | None
     target: float | None = None
     seeds: int = 3
-    source: str | None = None
-    collect: str = ""
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-_PENDULUM, _BLIND = "--env=Pendulum-v1", "--env=tfrl/PendulumNoVelocity-v0"
-_LOGS = {
-    "expert": Row(f"{_PENDULUM} --dataset={{data}}/pendulum_expert.npz", -175),
-    "replay": Row(f"{_PENDULUM} --dataset={{data}}/pendulum_replay.h5", -175),
-    "mixed": Row(
-        f"{_PENDULUM} --dataset={{log}}",
-        source="sac_pendulum",
-        collect=f"{_PENDULUM} --steps=40000 --random_share=0.5",
-    ),
-    "hopper": Row(
-        "--env=Hopper-v5 --dataset={log}",
-        seeds=1,
-        source="half_trained_hopper",
-        collect="--env=Hopper-v5 --steps=200000 --sample",
-    ),
-    "acrobot": Row("--env=Acrobot-v1 --dataset={data}/acrobot_log.csv", -326),
+_PENDULUM, _BLIND = "Pendulum-v1", "tfrl/PendulumNoVelocity-v0"
+_OFFLINE = {
+    "expert": (_PENDULUM, -175, 3, "pendulum_expert.npz"),
+    "replay": (_PENDULUM, -175, 3, "pendulum_replay.h5"),
+    "mixed": (_PENDULUM, None, 3, Log("sac_pendulum", 40_000, random_share=0.5)),
+    "hopper": ("Hopper-v5", None, 1, Log("half_trained_hopper", 200_000, sample=True)),
+    "acrobot": ("Acrobot-v1", -326, 3, "acrobot_log.csv"),
 }
 ROWS = {
-    "a2c_cartpole": Row("--algo=a2c --env=CartPole-v1", 475, seeds=5),
-    "a2c_acrobot": Row("--algo=a2c --env=Acrobot-v1", -100),
-    "a2c_lunarlander": Row("--algo=a2c --env=LunarLander-v3", 200),
-    "reinforce_cartpole": Row("--algo=reinforce --env=CartPole-v1", 475),
-    "trpo_cartpole": Row("--algo=trpo --env=CartPole-v1", 475),
-    "trpo_acrobot": Row("--algo=trpo --env=Acrobot-v1", -90),
-    "trpo_pendulum": Row(f"--algo=trpo {_PENDULUM}", -200),
-    "trpo_pendulum_lbfgs": Row(f"--algo=trpo {_PENDULUM} --critic_fit=lbfgs", -200),
-    "trpo_hopper": Row("--algo=trpo --env=Hopper-v5", 2500),
-    "cvae_acrobot": Row("--algo=cvae --env=Acrobot-v1", -95),
-    "ppo_lunarlander": Row("--algo=ppo --env=LunarLander-v3", 240),
-    "sac_pendulum": Row(f"--algo=sac {_PENDULUM}", -175),
-    "sac_value_pendulum": Row(f"--algo=sac {_PENDULUM} --value_network", -175),
-    "td3_pendulum": Row(f"--algo=td3 {_PENDULUM}", -175),
-    "sac_lunarlander": Row("--algo=sac --env=LunarLanderContinuous-v3", 200, seeds=1),
-    "sac_halfcheetah": Row("--algo=sac --env=HalfCheetah-v5", 5000, seeds=1),
-    "rdpg_blind_pendulum": Row(f"--algo=rdpg {_BLIND}", -220),
-    "td3_blind_pendulum": Row(f"--algo=td3 {_BLIND}"),
-    "forecast": Row("--algo=rdpg --series={data}/germany_daily_power.csv --column=Consumption"),
-    "half_trained_hopper": Row("--algo=trpo --env=Hopper-v5 --steps=122880", seeds=1),
+    "a2c_cartpole": Row("a2c", "CartPole-v1", 475, seeds=5),
+    "a2c_acrobot": Row("a2c", "Acrobot-v1", -100),
+    "a2c_lunarlander": Row("a2c", "LunarLander-v3", 200),
+    "reinforce_cartpole": Row("reinforce", "CartPole-v1", 475),
+    "trpo_cartpole": Row("trpo", "CartPole-v1", 475),
+    "trpo_acrobot": Row("trpo", "Acrobot-v1", -90),
+    "trpo_pendulum": Row("trpo", _PENDULUM, -200),
+    "trpo_pendulum_lbfgs": Row("trpo", _PENDULUM, -200, flags={"critic_fit": "lbfgs"}),
+    "trpo_hopper": Row("trpo", "Hopper-v5", 2500),
+    "cvae_acrobot": Row("cvae", "Acrobot-v1", -95),
+    "ppo_lunarlander": Row("ppo", "LunarLander-v3", 240),
+    "sac_pendulum": Row("sac", _PENDULUM, -175),
+    "sac_value_pendulum": Row("sac", _PENDULUM, -175, flags={"value_network": True}),
+    "td3_pendulum": Row("td3", _PENDULUM, -175),
+    "sac_lunarlander": Row("sac", "LunarLanderContinuous-v3", 200, seeds=1),
+    "sac_halfcheetah": Row("sac", "HalfCheetah-v5", 5000, seeds=1),
+    "rdpg_blind_pendulum": Row("rdpg", _BLIND, -220),
+    "td3_blind_pendulum": Row("td3", _BLIND),
+    "forecast": Row(
+        "rdpg", None, flags={"series": "germany_daily_power.csv", "column": "Consumption"}
+    ),
+    "half_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 184_320}),
     **{
-        f"{algo}_{name}": dataclasses.replace(
-            row, flags=f"--algo={algo} {row.flags}", target=row.target if algo == "bcq" else None
-        )
-        for name, row in _LOGS.items()
+        f"{algo}_{name}": Row(algo, env, target if algo == "bcq" else None, seeds, {"dataset": log})
+        for name, (env, target, seeds, log) in _OFFLINE.items()
         for algo in ("bcq", "bc")
     },
 }
@@ -85,36 +90,38 @@ DATA = flags.DEFINE_string("data_dir", None, "The folder of the public data file
 OUT = flags.DEFINE_string("out", "benchmarks/results/scores", "Where the runs are kept.")
 
 
-def command(app: str, arguments: list[str]) -> None:
-    subprocess.run([sys.executable, "-m", app, *arguments], check=True, stdout=subprocess.DEVNULL)
+def data_file(source: str | Log) -> Path:
+    if isinstance(source, str):
+        if not DATA.value:
+            raise FileNotFoundError(f"needs {source} in --data_dir")
+        return Path(DATA.value, source)
+    path = Path(OUT.value, f"{source.row}.npz")
+    if not path.exists():
+        policy = open_policy(trained(source.row, 0)["export_path"], source.sample)
+        options: dict[str, Any] = {"noise": 0, "random_share": source.random_share, "seed": 0}
+        save_dataset(collect(policy, str(ROWS[source.row].env), source.steps, **options), path)
+    return path
 
 
-def trained(name: str, seed: int) -> Path:
-    """The run folder of one seed of a row, trained or resumed if it is not finished."""
-    row, folder = ROWS[name], Path(OUT.value, name, str(seed))
-    if (folder / "result.json").exists():
-        return folder
-    arguments = [f"--resume={folder}"]
-    if not (folder / "config.json").exists():
-        log = Path(OUT.value, f"{row.source}.npz")
-        if row.source and not log.exists():
-            model = trained(row.source, 0) / "export"
-            command("apps.collect", [f"--model={model}", f"--out={log}", *row.collect.split()])
-        arguments = [flag.format(data=DATA.value, log=log) for flag in row.flags.split()]
-        arguments += [f"--seed={seed}", f"--run_dir={folder}", f"--export_dir={folder / 'export'}"]
-    command("apps.train", arguments)
-    return folder
+def trained(name: str, seed: int) -> training.Result:
+    row, folder = ROWS[name], RunFolder(Path(OUT.value, name, str(seed)))
+    if folder.config.exists():
+        return training.resume(folder.path, verbose=False)
+    given = {"env": row.env, "seed": seed, "threads": 1, "final_episodes": 1, **row.flags}
+    given |= {key: str(data_file(given[key])) for key in given.keys() & {"dataset", "series"}}
+    given |= {"run_dir": str(folder.path), "export_dir": str(folder.path / "export")}
+    return training.train(Plan.make(row.algo, given), verbose=False)
 
 
-def score(folder: Path) -> tuple[float, int]:
+def score(name: str, seed: int) -> tuple[float, int]:
     """The export's mean return, or a forecast's mean absolute error; and the steps taken."""
-    result = json.loads((folder / "result.json").read_text())
-    if "mean_absolute_error" in result:
+    result, env = trained(name, seed), ROWS[name].env
+    if env is None:
         return result["mean_absolute_error"]["agent"], result["steps"]
-    kept = folder / "score.json"
+    kept = Path(result["run_dir"], "score.json")
     if not kept.exists():
-        env = json.loads((folder / "config.json").read_text())["run"]["env"]
-        kept.write_text(json.dumps(evaluation.score(SavedPolicy(folder / "export"), env, 100)))
+        policy = open_policy(result["export_path"], sample=False)
+        kept.write_text(json.dumps(evaluation.score(policy, env, 100)))
     return json.loads(kept.read_text())["return"], result["steps"]
 
 
@@ -124,11 +131,12 @@ def main(_: list[str]) -> None:
     print("| Row | Steps | Each seed | Median | Target |\n| --- | --- | --- | --- | --- |")
     for name in CHOSEN.value:
         row = ROWS[name]
-        if "{data}" in row.flags and not DATA.value:
-            print(f"| {name} | skipped: needs --data_dir | | | |")
-            continue
         seeds = map(int, SEEDS.value or range(row.seeds))
-        scores, steps = zip(*(score(trained(name, seed)) for seed in seeds), strict=True)
+        try:
+            scores, steps = zip(*(score(name, seed) for seed in seeds), strict=True)
+        except FileNotFoundError as error:
+            print(f"| {name} | skipped: {error} | | | |")
+            continue
         median, each = statistics.median(scores), ", ".join(f"{value:.1f}" for value in scores)
         verdict = ""
         if row.target is not None:

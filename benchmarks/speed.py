@@ -2,9 +2,9 @@
 
     python -m benchmarks.speed [--rows=throughput,time_to_score] [--repeats=3] [--dataset=FILE]
 
-Every run is a fresh process, and the sides of a row take turns. A peer is tried with one thread
-and with one a core, and keeps the better. Figures and ratios are medians over the repeats. A missed
-target is a result; only a run that fails makes the exit status non-zero.
+Every run is a fresh process, and the sides of a row take turns. Each side is tried with one thread
+and with one a core, and keeps the better; in a race tfrl takes its preset's. Figures and ratios are
+medians over the repeats. A missed target is a result: only a failed run gives a non-zero status.
 """
 
 import json
@@ -76,7 +76,7 @@ def run_row(row: workloads.Row, shared: dict[str, Any]) -> report.Runs:
             workload = shared | row.workload | side.fields | {"seed": seed}
             if runs[name]:
                 result = peers.launch(side.runner, workload, runs[name][0]["threads"])
-            elif side.runner in peers.ENVIRONMENTS:
+            elif row.unit.endswith("/s") or side.runner in peers.ENVIRONMENTS:
                 one, many = (peers.launch(side.runner, workload, count) for count in (1, cores()))
                 result = one if report.advantage(row, one, many) > 1 else many
             else:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import functools
+import inspect
 import math
 import numbers
 import typing
@@ -86,7 +87,7 @@ class Config:
         return {
             name: typing.get_args(hint)
             for ancestor in reversed(cls.__mro__)
-            for name, hint in vars(ancestor).get("__annotations__", {}).items()
+            for name, hint in inspect.get_annotations(ancestor).items()
             if typing.get_origin(hint) is Annotated
         }
 

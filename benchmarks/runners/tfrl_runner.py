@@ -7,10 +7,12 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 import tfrl
 from benchmarks.runners import protocol
 from tfrl.agents.registry import AGENTS
+from tfrl.runs import presets
 
 _RENAMED = {
     "hidden_sizes": "hidden_units",
@@ -35,9 +37,8 @@ def make_agent(workload: protocol.Workload) -> Any:
         settings |= {"normalize_observations": normalize, "normalize_rewards": normalize}
         settings |= _IMPLIED.get(algo, {})
     else:
-        from tfrl.runs import presets
-
-        settings = presets.find(algo, workload["env"]).settings
+        run, settings = presets.find(algo, workload["env"])
+        tf.config.threading.set_intra_op_parallelism_threads(run.get("threads", 0))
     return AGENTS[algo](**settings, seed=workload["seed"])
 
 

@@ -47,6 +47,7 @@ class Agent(keras.Model):
     # Whether `decide` uses its seeds, so that there is a `sample` signature.
     stochastic: ClassVar[bool] = True
     config: Any
+    built: bool
 
     def __init__(
         self,
@@ -65,7 +66,7 @@ class Agent(keras.Model):
     # What an algorithm defines.
 
     def build_networks(self) -> Sequence[Network]:
-        """Make the networks as attributes, and return those that learn, the policy's first."""
+        """Make the networks, each as the attribute of its name. Return those that learn."""
         raise NotImplementedError
 
     def decide(
@@ -75,7 +76,7 @@ class Agent(keras.Model):
         raise NotImplementedError
 
     def make_loop(self, source: Any) -> Loop:
-        """Open what `fit` was given, `adopt` its spaces, and return the loop that learns from it."""
+        """Open what `fit` was given, `adopt` its spaces, and return a loop over it."""
         raise NotImplementedError
 
     def updates_per_step(self, network: str) -> float:

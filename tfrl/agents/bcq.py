@@ -61,24 +61,30 @@ class BCQ(OfflineAgent):
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
         if len(codec.choices) > 1:
             raise InputError(f"BCQ needs Box or Discrete actions, not {codec.space}. Try BC.")
-        self.critic = Critic(members=config.critics, **self.architecture("critic", True))
+        self.critic = Critic(
+            members=config.critics, **self.architecture("critic", takes_actions=True)
+        )
         self.target_critic = self.critic.make_target((states, actions))
         if codec.discrete:
             self.actor = Actor(codec.space, **self.architecture("actor"))
             self.actor(states)
             return [self.actor, self.critic]
 
-        self.actor = Actor(codec.space, head="point", **self.architecture("actor", True))
+        self.actor = Actor(
+            codec.space, head="point", **self.architecture("actor", takes_actions=True)
+        )
         self.target_actor = self.actor.make_target((states, actions))
         latent_size = config.latent_size or 2 * codec.size
-        units = {} if config.vae_units is None else {"hidden_units": config.vae_units}
+        architecture = self.architecture("vae", takes_actions=True)
+        if config.vae_units is not None:
+            architecture["hidden_units"] = config.vae_units
         self.vae = VAE(
             codec.space,
             latent_size=latent_size,
             prior="standard",
             head="point",
             beta=config.beta / latent_size,
-            **self.architecture("vae", True) | units,
+            **architecture,
         )
         self.vae(states)
         # Fixed, so that acting is deterministic and a row does not depend on its batch.

@@ -59,7 +59,7 @@ class OnPolicyAgent(Agent):
     critic: Critic
 
     def whole_episodes(self) -> tuple[int, int] | None:
-        """For an agent that learns from whole episodes: how many an update, and how long at most."""
+        """If the agent learns from whole episodes: how many an update, and the longest."""
         return None
 
     def make_loop(self, source: Any) -> Loop:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig, Rows
 from tfrl.data.experience import Experience
 from tfrl.networks.network import Logs, Network
-from tfrl.ops import control, losses
+from tfrl.ops import losses
+from tfrl.ops.control import Minibatches
 from tfrl.settings import Option
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
@@ -39,26 +40,26 @@ class PPO(OnPolicyAgent):
         return [self.actor, self.critic]
 
     def updates_per_step(self, network: str) -> float:
-        rollouts = super().updates_per_step(network)
-        return (
-            rollouts
-            * self.config.update_epochs
-            * max(round(1 / rollouts) // self.config.batch_size, 1)
-        )
+        config = self.config
+        batches = Minibatches.per_epoch(config.num_envs * config.rollout_steps, config.batch_size)
+        return super().updates_per_step(network) * config.update_epochs * batches
 
     def train_step(self, rollout: Experience) -> Logs:
         config, rows = self.config, self.estimate(rollout)
         old = self.actor.distribution(rows.policy_inputs).log_probability(rows.actions)
-        batches = control.minibatches(
-            self.seeds.next(), old.shape[0], config.batch_size, config.update_epochs
+        batches = Minibatches(
+            (rows, old), self.seeds.next(), config.batch_size, config.update_epochs
         )
+        if batches.count == 1:
+            # With no loop between them, XLA shares the forward passes above with this step's.
+            return self._step(*batches[0])
 
         def unfinished(done: tf.Tensor, _: Logs, kl: tf.Tensor) -> tf.Tensor:
-            more = done < batches.shape[0]
+            more = done < batches.count
             return more if config.target_kl is None else more & (kl <= 1.5 * config.target_kl)
 
         def step(done: tf.Tensor, sums: Logs, _: tf.Tensor) -> tuple[tf.Tensor, Logs, tf.Tensor]:
-            logs = self._step(*control.take((rows, old), batches[done]))
+            logs = self._step(*batches[done])
             return done + 1, {name: sums[name] + logs[name] for name in sums}, logs["kl"]
 
         start = (tf.constant(0), dict.fromkeys(_LOGS, tf.constant(0.0)), tf.constant(0.0))

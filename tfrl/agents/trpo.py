@@ -9,6 +9,7 @@ from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig, Rows
 from tfrl.data.experience import Experience
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control, trust_region
+from tfrl.ops.control import Minibatches
 from tfrl.settings import Option, Rate
 
 
@@ -52,12 +53,9 @@ class TRPO(OnPolicyAgent):
         return [self.critic, self.actor]
 
     def updates_per_step(self, network: str) -> float:
-        rollouts = super().updates_per_step(network)
-        return (
-            rollouts
-            * self.config.critic_epochs
-            * max(round(1 / rollouts) // self.config.batch_size, 1)
-        )
+        config = self.config
+        batches = Minibatches.per_epoch(config.num_envs * config.rollout_steps, config.batch_size)
+        return super().updates_per_step(network) * config.critic_epochs * batches
 
     def train_step(self, rollout: Experience) -> Logs:
         rows = self.estimate(
@@ -121,13 +119,9 @@ class TRPO(OnPolicyAgent):
         return self.critic.batch_loss(rows.states, rows.returns, rows.weights, False)[1]["loss"]
 
     def _fit_critic_by_minibatches(self, rows: Rows) -> None:
-        batches = control.minibatches(
-            self.seeds.next(),
-            rows.returns.shape[0],
-            self.config.batch_size,
-            self.config.critic_epochs,
-        )
-        control.repeat(batches.shape[0], lambda i: self.step_critic(control.take(rows, batches[i])))
+        config = self.config
+        batches = Minibatches(rows, self.seeds.next(), config.batch_size, config.critic_epochs)
+        control.repeat(batches.count, lambda index: self.step_critic(batches[index]))
 
     def _fit_critic_by_lbfgs(self, rows: Rows) -> None:
         # Imported here, since it takes seconds to load and nothing else needs it.

@@ -87,7 +87,8 @@ class Bridge:
         """The final observations as a batch. Rows that go on hold a filler."""
         finals, space = info["final_obs"], self.spaces.observation
         rows = [finals[row if ended[row] else ended.argmax()] for row in range(self.num_envs)]
-        return concatenate(space, rows, create_empty_array(space, self.num_envs))
+        batch: Any = create_empty_array(space, self.num_envs)
+        return concatenate(space, rows, batch)
 
     def _read(self, raw: Any, info: dict[str, Any]) -> Observation:
         observation = self.spaces.flatten(raw)

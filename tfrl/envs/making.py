@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
@@ -164,4 +166,10 @@ def _open_envpool(config: EnvConfig, num_envs: int, seed: int) -> Bridge:
         )
     except TypeError as error:
         raise InputError(f"EnvPool cannot make {config.env}: {error}") from error
-    return Bridge(pool, owned=True, seedable=False)
+    bridge = Bridge(pool, owned=True, seedable=False)
+    actions = bridge.spaces.action
+    if isinstance(actions, Box):
+        # EnvPool declares some actions as float64 that Gymnasium's own takes only as float32.
+        single = Box(actions.low.astype(np.float32), actions.high.astype(np.float32))
+        bridge.spaces = dataclasses.replace(bridge.spaces, action=single)
+    return bridge

@@ -84,7 +84,7 @@ class Acrobot(Twin):
         return tf.stack([*angles, *speeds], axis=1)
 
     def _slope(self, state: tf.Tensor, torque: tf.Tensor) -> tf.Tensor:
-        """Solve M q'' = f, with the symmetric mass matrix [[upper, coupling], [coupling, lower]]."""
+        """Solve M q'' = f, with the mass matrix [[upper, coupling], [coupling, lower]]."""
         shoulder, elbow, shoulder_speed, elbow_speed = tf.unstack(state, axis=1)
         bend_sin, bend_cos = tf.sin(elbow), tf.cos(elbow)
         upper, coupling, lower = 3.5 + bend_cos, 1.25 + 0.5 * bend_cos, 1.25

@@ -41,6 +41,8 @@ class Network(keras.Model):
     def train_step(self, data: Any) -> Logs:
         """Learn from (inputs, targets) or (inputs, targets, weights); return this batch's logs."""
         inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
+        if not self.built:
+            self(inputs)
         with tf.GradientTape() as tape:
             predictions, logs = self.batch_loss(inputs, targets, weights, training=True)
         self._descend(tape, logs["loss"])
@@ -114,7 +116,7 @@ class Network(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        options = {
+        options: dict[str, Any] = {
             name: space_from_config(value)
             if name == "action_space"
             else keras.saving.deserialize_keras_object(value)

@@ -31,7 +31,8 @@ class RunningMoments(keras.Layer):
 
     def update(self, rows: tf.Tensor, valid: tf.Tensor) -> None:
         variables = (self.count, self.mean, self.variance)
-        merged = statistics.merge_moments(*(each.value for each in variables), rows, valid)
+        count, mean, variance = (each.value for each in variables)
+        merged = statistics.merge_moments(count, mean, variance, rows, valid)
         for variable, value in zip(variables, merged, strict=True):
             variable.assign(value)
 

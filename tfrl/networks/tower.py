@@ -35,7 +35,7 @@ class Tower(keras.Layer):
         seed: int = 0,
     ) -> None:
         super().__init__()
-        self.body = body
+        self.body: Any = body
         self.embedding = dense(embedding_units, activation, seed + 1) if embedding_units else None
         self.hidden = [
             dense(units, activation, seed + 2 + depth) for depth, units in enumerate(hidden_units)

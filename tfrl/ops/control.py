@@ -44,16 +44,26 @@ def every(interval: int, counter: tf.Tensor, step: Callable[[], tf.Tensor]) -> t
     return tf.cond(due, lambda: interval * step(), lambda: tf.constant(0.0))
 
 
-def minibatches(seed: tf.Tensor, rows: int, batch_size: int, epochs: int) -> tf.Tensor:
-    """Row numbers for `epochs` shuffled passes, [updates, batch size].
+class Minibatches:
+    """`epochs` shuffled passes over the rows of `data`, in `count` batches.
 
     Each pass leaves out the few rows that do not fill a batch.
     """
-    batch_size = min(batch_size, rows)
-    if batch_size == rows:
-        return tf.tile(tf.range(rows)[None], [epochs, 1])
-    orders = noise.permutation(noise.split(seed, epochs), rows)
-    return tf.reshape(orders[:, : rows - rows % batch_size], [-1, batch_size])
+
+    def __init__(self, data: Any, seed: tf.Tensor, batch_size: int, epochs: int) -> None:
+        rows = tf.nest.flatten(data)[0].shape[0]
+        self.count = epochs * self.per_epoch(rows, batch_size)
+        self._data, self._rows = data, None
+        if batch_size < rows:
+            orders = noise.permutation(noise.split(seed, epochs), rows)
+            self._rows = tf.reshape(orders[:, : rows - rows % batch_size], [-1, batch_size])
+
+    @staticmethod
+    def per_epoch(rows: int, batch_size: int) -> int:
+        return max(rows // batch_size, 1)
+
+    def __getitem__(self, index: tf.Tensor | int) -> Any:
+        return self._data if self._rows is None else take(self._data, self._rows[index])
 
 
 def take(structure: Any, rows: tf.Tensor) -> Any:

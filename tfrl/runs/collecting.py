@@ -1,6 +1,7 @@
 """Rolling a policy out into a dataset."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tfrl.data.dataset import Dataset
 from tfrl.data.experience import experience_specs, require_memory
 from tfrl.envs.bridge import Bridge
 from tfrl.envs.making import Env, open_bridge
-from tfrl.envs.spaces import MASK, Observation, Spaces
+from tfrl.envs.spaces import MASK, Spaces
 from tfrl.training.evaluation import Player, Policy
 
 
@@ -21,7 +22,7 @@ class RandomPolicy:
         self.inputs, self._spaces = spaces.specs(), spaces
         spaces.action.seed(seed)
 
-    def __call__(self, inputs: Observation) -> dict[str, np.ndarray]:
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         space, mask = self._spaces.action, None
         if MASK in inputs and inputs[MASK].any():
             ends = np.cumsum(self._spaces.actions.choices)[:-1]

@@ -42,9 +42,10 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True) -> Result
         folder = RunFolder(path) if path else RunFolder.fresh(Path("runs"), plan.name)
         with folder.held():
             folder.require_empty()
-            if plan.run.init_from:
-                shutil.copyfile(plan.run.init_from, folder.initial)
             folder.write_plan(plan)
+            if plan.run.init_from:
+                with files.staged(folder.initial) as draft:
+                    shutil.copyfile(plan.run.init_from, draft)
             return run.complete(folder, callbacks)
 
 
@@ -62,7 +63,7 @@ def resume(
             plan = plan.with_run(steps=steps)
         elif result := folder.read_result():
             return result
-        initial = folder.initial if plan.run.init_from else None
+        initial = folder.initial if folder.initial.exists() else plan.run.init_from
         with contextlib.closing(Run(plan, initial, verbose)) as run:
             folder.result.unlink(missing_ok=True)
             folder.write_plan(plan)

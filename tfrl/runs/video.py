@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 
@@ -50,5 +51,6 @@ def record(policy: Policy, env: EnvConfig, path: Path, seed: int = SCORING_SEED)
         if path.suffix.lower() != ".gif":
             codec = "libx264" if path.suffix.lower() == ".mp4" else "libvpx-vp9"
             options = {"fps": rate, "macro_block_size": 2, "codec": codec}
+        envs: Any = bridge.envs
         with imageio.get_writer(draft, **options) as writer:
-            play(policy, bridge, 1, seed, lambda: writer.append_data(bridge.envs.render()[0]))
+            play(policy, bridge, 1, seed, lambda: writer.append_data(envs.render()[0]))

@@ -26,6 +26,4 @@ class Job:
         if started:
             training.resume(self.path, callbacks=callbacks, verbose=False)
         else:
-            # A kill just before config.json was written leaves this behind.
-            folder.initial.unlink(missing_ok=True)
             training.train(plan, callbacks, verbose=False)

@@ -9,7 +9,7 @@ from tfrl.training.evaluation import VALIDATION_SEED
 
 
 class Validation(keras.callbacks.Callback):
-    """Adds val_return, val_return_std and val_length to the logs, from the same episodes each time."""
+    """Logs val_return, val_return_std and val_length, from the same episodes each time."""
 
     def __init__(self, env: Any, episodes: int, frequency: int, after: Callable[[], None]) -> None:
         super().__init__()

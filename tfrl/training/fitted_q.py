@@ -48,7 +48,7 @@ def default_gamma(agent: Any) -> float:
 
 
 def estimate_return(agent: Any, dataset: Dataset, gamma: float, updates: int) -> Estimate:
-    """Fit Q(s, a) to r + gamma Q'(s', policy(s')), and average Q(s, policy(s)) over first states."""
+    """Fit Q(s, a) to r + gamma Q'(s', policy(s')). Average Q(s, policy(s)) over first states."""
     if agent.state_size:
         raise InputError("Fitted Q evaluation needs a policy without memory.")
     if gamma >= 1:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run test lint bench scores
+
+run: .venv/base
+	$(BIN)/python -m apps.train --algo=a2c
+
+test: .venv/dev
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# DATA names the folder of the public data files; see docs/scores.md.
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.speed --rows=throughput,time_to_score $(if $(DATA),--dataset="$(DATA)/pendulum_expert.npz")
+	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.serving --model=saved_models/zoo/a2c/1
+	$(BIN)/python -m benchmarks.serving --model=saved_models/zoo/a2c/1 --soak
+	$(BIN)/python -m benchmarks.sweeps
+
+scores: .venv/dev
+	$(BIN)/python -m benchmarks.scores $(if $(DATA),--data_dir="$(DATA)")
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev]"
+	touch $@

@@ -1,0 +1,51 @@
+"""Whether a larger replay costs more for each update, or holds more than its data.
+
+python -m benchmarks.replay
+"""
+
+import json
+import statistics
+import time
+
+import numpy as np
+import psutil
+
+import tfrl
+
+_ENV, _UPDATES = "Pendulum-v1", 3000
+# Two observations, an action and a reward as float32, and two flags.
+_ROW_BYTES = 4 * (3 + 3 + 1 + 1) + 2
+
+
+def full_agent(rows: int) -> tfrl.SAC:
+    """Its networks are small, so that the replay's share of an update would show."""
+    agent = tfrl.SAC(hidden_units=(32, 32), replay_capacity=rows, warmup_steps=rows)
+    agent.fit(_ENV, steps=rows + 100, verbose=0)
+    return agent
+
+
+def milliseconds_an_update(agent: tfrl.SAC) -> float:
+    started = time.perf_counter()
+    agent.fit(_ENV, steps=_UPDATES, verbose=0)
+    return 1000 * (time.perf_counter() - started) / _UPDATES
+
+
+def main() -> None:
+    small, large = full_agent(100_000), full_agent(1_000_000)
+    times = np.array([[milliseconds_an_update(each) for each in (small, large)] for _ in range(3)])
+
+    process, rows = psutil.Process(), 30_000_000
+    before = process.memory_info().rss
+    huge = tfrl.SAC(hidden_units=(32, 32), replay_capacity=rows)
+    huge.fit(_ENV, steps=2000, verbose=0)
+    result = {
+        "ms_at_100k": statistics.median(times[:, 0]),
+        "ms_at_1m": statistics.median(times[:, 1]),
+        "time_ratio": statistics.median(times[:, 1] / times[:, 0]),
+        "memory_ratio": (process.memory_info().rss - before) / (rows * _ROW_BYTES),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()

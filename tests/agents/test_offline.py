@@ -1,0 +1,112 @@
+"""BCQ, behaviour cloning and fitted Q evaluation."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium.spaces import Box, Discrete
+
+import tfrl
+from tests.toys import OFFLINE, Match, small
+from tfrl.data.experience import LOGGED_FIELDS
+from tfrl.serving.saved_policy import SavedPolicy
+from tfrl.training.fitted_q import estimate_return
+
+RANDOM = np.random.default_rng(0)
+
+
+def bandit_log(actions, rewards, space):
+    seen, ones = np.zeros((len(actions), 1)), np.ones(len(actions))
+    return tfrl.Dataset(
+        observations=seen,
+        actions=actions,
+        rewards=rewards,
+        next_observations=seen,
+        terminated=ones,
+        truncated=0 * ones,
+        observation_space=Box(-1, 1, (1,)),
+        action_space=space,
+    )
+
+
+@pytest.mark.parametrize("algo", OFFLINE)
+def test_the_export_answers_in_the_logs_own_units(algo, tmp_path):
+    actions = np.r_[RANDOM.normal(70, 1, 398), 0, 100][:, None]
+    agent = small(algo, batch_size=64, learning_rate=0.01)
+    agent.fit(
+        bandit_log(actions, -np.abs(actions[:, 0] - 70), Box(0, 100, (1,))), steps=400, verbose=0
+    )
+    agent.export(tmp_path)
+    assert SavedPolicy(tmp_path)({"observation": [[0]]})["action"].item() == pytest.approx(
+        70, abs=4
+    )
+
+
+@pytest.mark.parametrize(("threshold", "choice"), [(0.3, 1), (0.0, 2), (1.0, 0)])
+def test_discrete_bcq_takes_the_best_of_the_likely_actions(threshold, choice):
+    actions = np.repeat([0, 1, 2], [60, 35, 5])
+    agent = small("bcq", threshold=threshold, batch_size=128, learning_rate=0.01)
+    agent.fit(bandit_log(actions, actions, Discrete(3)), steps=300, verbose=0)
+    assert agent.act([0.0]) == choice
+
+
+def test_bcqs_target_is_the_best_candidates_mix_of_the_lowest_and_highest_critic():
+    agent, shown = small("bcq", critics=3), []
+    agent.build(Match())
+    values = tf.constant([[0.0, 8, 3], [1, 1, 1], [-4, 0, 4], [4, 5, 8], [0, 0, 0], [0, 0, 0]])
+    agent.target_critic.call = lambda inputs: shown.append(inputs) or values
+    assert agent.next_values(tf.constant([[1.0], [2.0]])).numpy().tolist() == [2, 5]
+    assert shown[0][0].numpy().ravel().tolist() == [1, 1, 1, 2, 2, 2]
+
+
+def test_bcq_acts_on_the_first_critics_best_within_the_perturbation():
+    agent = small("bcq", max_perturbation=0.05)
+    agent.build(Match())
+    agent.actor.tower.top.bias.assign([99.0])
+    agent.critic.first = lambda inputs: inputs[1][:, 0]
+    decoded = agent.vae.decode(tf.zeros([5, 1]), np.clip(agent.acting_latents, -0.5, 0.5)).mode()
+    assert agent.act([0.0]).item() == pytest.approx(np.max(decoded) + 0.05, abs=1e-6)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("algo", OFFLINE)
+def test_a_tf_data_stream_trains_and_resumes(algo, batched, tmp_path):
+    log = bandit_log(RANDOM.uniform(2, 3, (50, 1)), RANDOM.normal(size=50), Box(2, 3, (1,)))
+    stream = tf.data.Dataset.from_tensor_slices({name: vars(log)[name] for name in LOGGED_FIELDS})
+    stream = stream.batch(7) if batched else stream
+    agents = [small(algo, "eager") for _ in range(2)]
+    for agent in agents:
+        agent.fit(stream, steps=4, epochs=2, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+        max(tmp_path.iterdir()).unlink()
+    np.testing.assert_equal(*(agent.get_weights() for agent in agents))
+    assert 2 <= agents[0].act([0.0]) <= 3
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("Pendulum-v1", "apps.collect"), (tf.data.Dataset.range(3), "Expected dicts with the keys")],
+)
+def test_a_wrong_source_is_explained(source, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        tfrl.BCQ().fit(source, steps=1)
+
+
+def test_fitted_q_finds_a_known_value():
+    # Two steps an episode, each paying the action. The log is random, and the policy always takes 1.
+    time, actions = np.tile([0, 1], 200), RANDOM.integers(2, size=400)
+    log = tfrl.Dataset(
+        observations=time[:, None],
+        actions=actions,
+        rewards=actions,
+        next_observations=time[:, None] + 1,
+        terminated=time,
+        truncated=0 * time,
+        observation_space=Box(0, 2, (1,)),
+        action_space=Discrete(2),
+    )
+    agent = small("bc")
+    agent.build((log.observation_space, log.action_space))
+    agent.actor.tower.top.bias.assign([0.0, 9.0])
+    estimate = estimate_return(agent, log, gamma=0.5, updates=600)
+    assert estimate.policy_return == pytest.approx(1.5, abs=0.05)
+    assert estimate.logged_return == pytest.approx(actions[::2].mean() + 0.5 * actions[1::2].mean())
+    assert estimate.action_gap == pytest.approx(1 - actions.mean())

@@ -1,0 +1,129 @@
+"""The options of A2C, REINFORCE, PPO and the CVAE policy."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.toys import Counter, Match, Strict, small
+from tfrl.data.experience import Experience
+
+RAW = {"normalize_observations": False, "normalize_rewards": False}
+
+
+def counting_rollout():
+    """Four steps of one environment, from 0 to 4, with rewards 1, 2, 4 and 8."""
+    seen, no = tf.reshape(tf.range(5.0), [5, 1, 1]), tf.zeros([4, 1], tf.bool)
+    rewards = tf.constant([[1.0], [2], [4], [8]])
+    return Experience(
+        {"observation": seen[:-1]}, seen[1:] / 8, rewards, no, no, {"observation": seen[1:]}, ~no
+    )
+
+
+def watched(agent, name):
+    """Record what the agent gives one network's own `train_step`."""
+    network, calls = agent.networks[name], []
+    step = network.train_step
+    network.train_step = lambda data: calls.append(data) or step(data)
+    return calls
+
+
+def with_linear_critic(algo, **settings):
+    """V(s) = 16 s."""
+    agent = small(
+        algo, "eager", critic_units=(), gamma=0.5, standardize_advantages=False, **RAW, **settings
+    )
+    agent.build(Counter())
+    agent.critic.set_weights([np.float32([[16]]), np.float32([0])])
+    return agent
+
+
+def test_a2c_teaches_the_critic_returns_and_the_actor_advantages():
+    agent = with_linear_critic("a2c", n_step=2, reward_scale=2.0)
+    actor_calls, critic_calls = watched(agent, "actor"), watched(agent, "critic")
+    agent.train_step(counting_rollout())
+    returns = np.array([2 + 2 + 8, 4 + 4 + 12, 8 + 8 + 16, 16 + 32])
+    np.testing.assert_allclose(critic_calls[0][1], returns)
+    np.testing.assert_allclose(actor_calls[0][1][:, 1], returns - [0, 16, 32, 48])
+
+
+def test_reinforce_weighs_actions_by_their_return_with_no_bootstrap():
+    agent = small("reinforce", "eager", gamma=0.5, standardize_advantages=False, **RAW)
+    agent.build(Counter())
+    calls = watched(agent, "actor")
+    agent.fit(Counter(terminates=False), steps=1, verbose=0)
+    _, targets, weights = calls[0]
+    assert targets[weights > 0][:, 1].numpy().tolist() == [1.75, 1.5, 1] * 2
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", tfrl.EnvConfig("Pendulum-v1", twin=False)])
+def test_reinforce_cuts_episodes_at_their_greatest_length(env):
+    logs = small("reinforce", "eager", longest_episode=3).fit(env, steps=1, verbose=0).history
+    assert (logs["length"], logs["episodes"], logs["steps"]) == ([3], [2], [6])
+
+
+def test_the_actor_learns_on_every_kth_update_at_its_own_rate():
+    agent = small("a2c", actor_interval=3, learning_rate=0.01, critic_learning_rate=0.02, gamma=1)
+    agent.fit(Match(), steps=7 * 8, verbose=0)
+    optimizers = agent.actor.optimizer, agent.critic.optimizer
+    assert [int(each.iterations) for each in optimizers] == [3, 7]
+    assert [float(each.learning_rate) for each in optimizers] == pytest.approx([0.01, 0.02])
+
+
+def test_a_trunk_is_still_shared_after_loading(tmp_path):
+    agent = small("a2c", "eager", trunk_units=(16, 16, 16), hidden_units=(), critic_units=(32, 16))
+    agent.fit(Match(), steps=8, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    shared = {*map(id, loaded.actor.weights)} & {*map(id, loaded.critic.weights)}
+    assert len(shared) == 6
+    np.testing.assert_equal(loaded.get_weights(), agent.get_weights())
+
+
+def test_statistics_do_not_move_between_a_rollout_and_its_update():
+    agent, counts = small("a2c", "eager"), []
+    agent.train_step = lambda _: (
+        counts.append(int(agent.preprocessor.moments["observation"].count)) or {}
+    )
+    agent.fit(Strict, steps=24, verbose=0)
+    assert counts == [0, 8, 16]
+
+
+def test_rewards_are_scaled_without_centring_and_clipped():
+    agent = small("a2c", reward_clip=3.0)
+    agent.build(Counter())
+    agent.reward_moments.update(tf.constant([1.0, 7.0]), tf.constant([True, True]))
+    np.testing.assert_allclose(agent.scale_rewards(tf.constant([0.0, 5, -99])), [0, 1, -3])
+
+
+@pytest.mark.parametrize(("target_kl", "stops"), [(None, False), (1e-6, True)])
+def test_ppo_stops_early_only_past_its_kl(target_kl, stops):
+    agent = small(
+        "ppo", "eager", update_epochs=4, batch_size=4, learning_rate=0.01, target_kl=target_kl
+    )
+    agent.fit(Match(), steps=8, verbose=0)
+    assert int(agent.actor.optimizer.iterations) == (2 if stops else 8)
+
+
+def test_cvae_weights_are_capped_exponentials_of_the_advantage():
+    agent = with_linear_critic(
+        "cvae", gae_lambda=0.0, temperature=4.0, weight_cap=5.0, value_updates=3
+    )
+    calls = watched(agent, "vae")
+    agent.train_step(counting_rollout())
+    weights = np.minimum(np.exp(np.array([9, 2, -4, -8]) / 4), 5)
+    np.testing.assert_allclose(calls[0][2], weights / weights.mean(), rtol=1e-5)
+    assert (len(calls), int(agent.critic.optimizer.iterations)) == (2, 6)
+
+
+def test_cvae_tells_an_action_of_zero_from_no_action():
+    agent = small("cvae")
+    agent.build(Counter())
+    states = tf.ones([1, 1])
+    assert agent.vae.posterior(states, tf.zeros([1, 1])).kl(agent.vae.prior(states)) > 1e-3
+
+
+def test_cvae_can_update_after_whole_episodes():
+    agent = small("cvae", "eager", episodes_per_update=5)
+    assert agent.fit(Counter, steps=1, verbose=0).history["steps"] == [15]

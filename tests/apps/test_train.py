@@ -1,0 +1,204 @@
+import csv
+import json
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from tests.toys import python
+from tfrl.agents.registry import AGENTS
+from tfrl.runs import presets
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.plan import Plan
+from tfrl.serving.saved_policy import SavedPolicy
+
+QUICK = ("--steps=256", "--final_episodes=2", "--eval_episodes=1", "--hidden_units=8")
+SPEED = ("--algo=a2c", *QUICK)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_one_command_from_nothing_to_a_saved_model(tmp_path):
+    places = (f"--run_dir={tmp_path}/run", f"--export_dir={tmp_path}/models")
+    finished = python("-m", "apps.train", *SPEED, *places, "--gamma=0.9", "--video_interval=200")
+    assert (finished.returncode, finished.stderr) == (0, "")
+    run, result = tmp_path / "run", read(tmp_path / "run/result.json")
+    assert (result["steps"], result["exported"]) == (256, "best")
+    assert result["export_path"] == f"{tmp_path}/models/1"
+    assert f"Score: {result['mean_return']:.1f}" in finished.stdout
+    assert result["export_path"] in finished.stdout
+    assert read(run / "config.json")["agent"]["gamma"] == 0.9
+    assert read(run / "config.json")["versions"]["keras"] == keras.__version__
+    for pattern in (
+        "curve.png",
+        "final.keras",
+        "checkpoints/*.npz",
+        "tensorboard/*/*",
+        "videos/*.mp4",
+    ):
+        assert next(run.glob(pattern)).stat().st_size
+    rows = csv.DictReader((run / "metrics.csv").read_text().splitlines())
+    assert [row["steps"] for row in rows] == ["128", "256"]
+    observations = np.random.default_rng(0).normal(size=(20, 4))
+    exported = SavedPolicy(tmp_path / "models")({"observation": observations})["action"]
+    np.testing.assert_array_equal(
+        exported, keras.saving.load_model(run / "best.keras").predict(observations)
+    )
+    assert (
+        read(tmp_path / "models/1/assets.extra/tfrl.json")["score"]["mean_return"]
+        == result["mean_return"]
+    )
+
+
+def test_help_lists_one_algorithms_flags():
+    listed = python("-m", "apps.train", "--algo=trpo", "--help").stdout
+    assert "--max_kl" in listed
+    assert "--steps" in listed
+    assert "--clip_ratio" not in listed
+
+
+def test_going_on_by_init_from_and_by_resume(command):
+    assert command("train", *SPEED).status == 0
+    first = "runs/a2c-CartPole-v1-1"
+    flags = ("--steps=128", "--final_episodes=1", "--learning_rate=1e-9", "--run_dir=more")
+    assert command("train", "--algo=a2c", f"--init_from={first}/final.keras", *flags).status == 0
+    before, after = (keras.saving.load_model(f"{run}/final.keras") for run in (first, "more"))
+    np.testing.assert_allclose(after.actor.flat_weights(), before.actor.flat_weights(), atol=1e-6)
+    assert int(after.actor.optimizer.iterations) == 3
+
+    assert "a2c-CartPole-v1/1" in command("train", f"--resume={first}").out
+    assert "256 are already done" in command("train", f"--resume={first}", "--steps=10").err
+    assert "a2c-CartPole-v1/3" in command("train", f"--resume={first}", "--steps=512").out
+    assert [row["steps"] for row in RunFolder(first).read_metrics()] == [128, 256, 384, 512]
+    assert "holds another run" in command("train", *SPEED, f"--run_dir={first}").err
+    assert "holds a A2C" in command("train", "--algo=ppo", f"--init_from={first}/best.keras").err
+    with RunFolder(first).held():
+        assert "in use" in command("train", f"--resume={first}", "--steps=640").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--algo is needed"),
+        ("--algo=dqn", "Unknown algorithm 'dqn'. Choose one of: a2c"),
+        ("--algo=a2c --env=CartPol-v1", "Did you mean: `CartPole`"),
+        ("--algo=a2c --env=nowhere:Task-v0", "No module named 'nowhere'"),
+        ("--algo=a2c --env_kwargs=weight=3", "unexpected keyword argument 'weight'"),
+        ("--algo=a2c --max_kl=0.1", "Unknown command line flag 'max_kl'"),
+        ("--algo=a2c --gamma=2", "gamma must be at most 1"),
+        ("--algo=a2c --gamma=high", "--gamma=high"),
+        ("--algo=a2c --steps=-5", "steps must be at least 1"),
+        ("--algo=a2c CartPole-v1", "unexpected argument"),
+        ("--algo=sac --env=CartPole-v1", "SAC needs Box actions"),
+        ("--algo=a2c --run_dir=file/run", "Cannot write to file/run"),
+        ("--algo=a2c --export_dir=file", "Cannot write to"),
+        ("--algo=a2c --run_dir=.", "is not empty"),
+        ("--algo=a2c --init_from=file", "Cannot load file"),
+        ("--algo=a2c --vectorization=envpool", 'pip install ".[envpool]"'),
+        ("--algo=a2c --env=tests.toys:Counter-v0 --video_interval=9", "no rgb_array rendering"),
+        ("--algo=a2c --dataset=file", "cannot use --dataset"),
+        ("--algo=bcq", "python -m apps.collect"),
+        ("--algo=rdpg --series=file", "needs --column"),
+        ("--resume=nowhere", "not a run folder"),
+        ("--resume=nowhere --env=Acrobot-v1", "takes only --steps"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(flags, message, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "envpool", None)
+    Path("file").write_text("not a folder")
+    status, _, err = command("train", *flags.split())
+    assert status in (1, 2)
+    assert message in err
+    assert len(err.splitlines()) == 1
+    assert list(Path().iterdir()) == [Path("file")]
+
+
+def test_a_users_environment_with_its_arguments(command):
+    flags = (
+        "--env=tests.toys:Counter-v0",
+        "--env_kwargs=terminates=false",
+        "--max_episode_steps=2",
+    )
+    assert "Score: 2.0" in command("train", *SPEED, *flags).out
+    assert Path("saved_models/a2c-tests.toys-Counter-v0/1").is_dir()
+
+
+def test_a_diverged_run_exports_nothing(command):
+    status, _, err = command("train", *SPEED, "--optimizer=sgd", "--learning_rate=1e30")
+    assert (status, "finite at step" in err) == (1, True)
+    assert not Path("saved_models").exists()
+
+
+@pytest.mark.parametrize("algo", AGENTS)
+def test_every_preset_is_valid_and_yields_to_a_flag(algo):
+    tasks = [task for task, entry in presets._TABLE[algo].items() if isinstance(entry, dict)]
+    for task in [*tasks, "NoPreset-v0"]:
+        flags = {"series": "x.csv", "column": "x"} if task == "series" else {"env": task}
+        flags |= {"dataset": "x.npz"} if algo.startswith("bc") else {}
+        plan = Plan.make(algo, flags | {"gamma": 0.5, "steps": 77})
+        assert (plan.settings["gamma"], plan.run.steps) == (0.5, 77)
+        assert plan.settings["decay_steps"] in (None, 77)
+
+
+def test_forecasting_a_column(command):
+    # The level jumps in the test part, where scaling fitted on everything would show.
+    values = 500 + 100 * (np.arange(200) % 2) + 1000 * (np.arange(200) >= 150)
+    Path("series.csv").write_text(
+        "day,Load\n" + "".join(f"{i},{v}\n" for i, v in enumerate(values))
+    )
+    flags = (
+        "--series=series.csv",
+        "--column=Load",
+        "--window=3",
+        "--steps=3000",
+        "--memory_units=4",
+    )
+    assert "least squares" in command("train", "--algo=rdpg", *flags, "--run_dir=run").out
+    errors = read("run/result.json")["mean_absolute_error"]
+    assert errors["last_value"] == pytest.approx((49 * 100 + 900) / 50)
+    assert Path("run/forecast.png").exists()
+    policy = SavedPolicy("saved_models/rdpg-series")
+    forecasts = policy({"observation": [[500, 600, 500], [600, 500, 600]]})["action"]
+    np.testing.assert_allclose(forecasts, [[600], [500]], atol=20)
+    windows = np.lib.stride_tricks.sliding_window_view(values[147:-1], 3)
+    gaps = np.abs(policy({"observation": windows})["action"][:, 0] - values[150:])
+    assert errors["agent"] == pytest.approx(gaps.mean())
+    mean = keras.saving.load_model("run/final.keras").preprocessor.moments["observation"].mean
+    np.testing.assert_allclose(mean, 550, atol=5)
+
+
+def test_from_a_log_to_a_policy(command):
+    rows = [f"{t % 5},{t % 3},{60.5 + t % 20},1,{t // 10}\n" for t in range(100)]
+    Path("log.csv").write_text("temp,flow,valve,gain,batch\n" + "".join(rows))
+    log = (
+        "--dataset=log.csv",
+        "--columns=observations=temp+flow,actions=valve,rewards=gain,episode=batch",
+    )
+    log += ("--estimate_updates=20",)
+    out = command(
+        "train", "--algo=bcq", *log, "--steps=20", "--action_range=0,100", "--run_dir=run"
+    ).out
+    assert "transitions:  90" in out
+    assert "Estimated discounted return" in out
+    result = read("run/result.json")
+    assert (result["mean_return"], result["exported"]) == (None, "final")
+    assert (
+        30 < SavedPolicy("saved_models/bcq-log")({"observation": [[1, 1]]})["action"].item() < 100
+    )
+
+    estimate = json.loads(command("evaluate", "--model=run/final.keras", *log, "--json").out)
+    assert estimate["logged_return"] == pytest.approx(sum(0.99**t for t in range(9)))
+    assert estimate["policy_return"] == pytest.approx(result["estimate"]["policy_return"])
+
+
+@pytest.mark.parametrize(("algo", "exported"), [("bc", "final"), ("td3", "best")])
+def test_a_collected_log_with_its_environment(algo, exported, command):
+    assert command("collect", "--env=Pendulum-v1", "--steps=2000", "--out=log.npz").status == 0
+    flags = ("--env=Pendulum-v1", "--dataset=log.npz", "--eval_interval=256", "--run_dir=run")
+    assert command("train", f"--algo={algo}", *flags, *QUICK).status == 0
+    assert read("run/result.json")["exported"] == exported
+    assert RunFolder("run").read_metrics()[0]["actor_loss"] != 0

@@ -1,0 +1,9 @@
+import gc
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+# The tests' networks are tiny, and run side by side.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Tracing makes many objects, and each full collection walks all of TensorFlow.
+gc.set_threshold(50_000)

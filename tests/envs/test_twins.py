@@ -1,0 +1,79 @@
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.toys import Match, small
+from tfrl.envs.bridge import Bridge
+from tfrl.envs.making import open_for_training
+from tfrl.envs.simulator import Simulator
+from tfrl.envs.twins import TWINS
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_twin_steps_as_gymnasium_does(name):
+    env, rows = gymnasium.make(name), []
+    twin = TWINS[name](env)
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for step in range(3000):
+        state, action = np.array(env.unwrapped.state), env.action_space.sample()
+        if name == "Acrobot-v1" and step % 4:
+            action = 2 if state[3] > 0 else 0  # Pumps, so that episodes reach the goal.
+        rows.append((state, action, *env.step(action)[:4]))
+        if any(rows[-1][-2:]):
+            env.reset()
+    states, actions, observations, rewards, terminated, _ = map(np.array, zip(*rows, strict=True))
+    state, reward, ended = twin.step(tf.constant(states, tf.float32), tf.constant(actions), None)
+    np.testing.assert_allclose(twin.observe(state), observations, atol=2e-4)
+    np.testing.assert_allclose(reward, rewards, atol=2e-4)
+    np.testing.assert_array_equal(ended, terminated)
+    assert terminated.any() == ("Pendulum" not in name)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_twin_starts_as_gymnasium_does(name):
+    env = gymnasium.make(name)
+    twin = TWINS[name](env)
+    theirs = np.array([env.reset(seed=seed)[0] for seed in range(2000)])
+    ours = twin.observe(twin.reset(tf.range(2000, dtype=tf.int64)))
+    gaps = np.quantile(ours, [0.01, 0.3, 0.99], axis=0) - np.quantile(
+        theirs, [0.01, 0.3, 0.99], axis=0
+    )
+    assert np.all(np.abs(gaps) < 0.06 * np.ptp(theirs, axis=0))
+
+
+def test_a_time_limit_truncates_and_keeps_the_true_last_observation():
+    simulator = open_for_training(tfrl.EnvConfig("Pendulum-v1", max_episode_steps=2), 1, 0)
+    carried, _ = simulator.reset(tf.constant(0, tf.int64))
+    for step in range(1, 5):
+        carried, outcome = simulator.step(carried, tf.zeros([1, 1]), tf.constant(step, tf.int64))
+        restarted = np.any(
+            outcome.next_observation["observation"] != outcome.observation["observation"]
+        )
+        assert bool(outcome.truncated[0]) == restarted == (step % 2 == 0)
+        assert not outcome.terminated[0]
+
+
+@pytest.mark.parametrize(
+    ("env", "kind"),
+    [
+        ("Pendulum-v1", Simulator),
+        (tfrl.EnvConfig("Pendulum-v1", twin=False), Bridge),
+        (tfrl.EnvConfig("Pendulum-v1", {"g": 3.0}), Bridge),
+        (gymnasium.make("Pendulum-v1"), Bridge),
+        ("MountainCar-v0", Bridge),
+    ],
+)
+def test_only_a_plain_id_is_swapped_for_its_twin(env, kind):
+    assert isinstance(open_for_training(env, 2, 0), kind)
+
+
+def test_a_tensor_envs_wrong_shape_is_named():
+    class Wide(Match):
+        def step(self, state, action, seeds):
+            return state, action, action > 0
+
+    with pytest.raises(tfrl.InputError, match=r"Wide to give reward the shape \(2,\).*\(2, 1\)"):
+        small("a2c").fit(Wide(), steps=8, verbose=0)

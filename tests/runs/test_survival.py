@@ -1,0 +1,99 @@
+"""A run that is killed again and again ends where an unbroken one does."""
+
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tests.toys import ROOT, python
+from tfrl.runs import training
+from tfrl.runs.folder import RunFolder
+from tfrl.runs.plan import Plan
+
+FLAGS = {"steps": 3072, "eval_interval": 256, "eval_episodes": 1, "final_episodes": 1}
+
+
+def go_on(folder, fatal_operation=None, delay=0.0):
+    """Train or resume. Dies `delay` seconds into the given operation on the folder's files."""
+    operations = []
+
+    def watch(event, arguments):
+        if event in ("open", "os.rename", "os.remove") and str(folder) in str(arguments[0]):
+            operations.append(event)
+            if len(operations) == fatal_operation:
+                threading.Timer(delay, os.kill, [os.getpid(), signal.SIGKILL]).start()
+
+    sys.addaudithook(watch)
+    if (folder / "config.json").exists():
+        training.resume(folder, verbose=False)
+    else:
+        places = {"run_dir": str(folder), "export_dir": f"{folder}-models"}
+        training.train(Plan.make("a2c", FLAGS | places | {"hidden_units": [8]}), verbose=False)
+
+
+def in_a_child(*arguments):
+    # Forked before TensorFlow has run anything, which saves each child the import.
+    child = multiprocessing.get_context("fork").Process(target=go_on, args=arguments)
+    child.start()
+    child.join()
+    return child.exitcode
+
+
+def kill_until_done(base):
+    moments, kills = random.Random(0), 0
+    assert in_a_child(base / "unbroken") == 0
+    while status := in_a_child(base / "killed", moments.randint(4, 34), moments.uniform(0, 0.004)):
+        assert status == -signal.SIGKILL
+        kills += 1
+    print(kills)
+
+
+def test_sigkill_at_many_moments(tmp_path):
+    finished = python("-m", "tests.runs.test_survival", tmp_path)
+    assert finished.returncode == 0, finished.stderr
+    assert int(finished.stdout) >= 8
+    runs = [RunFolder(tmp_path / name) for name in ("unbroken", "killed")]
+    np.testing.assert_equal(*(dict(np.load(max(run.checkpoints.glob("*.npz")))) for run in runs))
+    np.testing.assert_equal(*([row | {"seconds": 0} for row in run.read_metrics()] for run in runs))
+    assert len(runs[1].read_metrics()) == 12
+    assert runs[0].read_result()["mean_return"] == runs[1].read_result()["mean_return"]
+
+
+def test_sigterm_saves_and_says_how_to_resume(tmp_path):
+    run = tmp_path / "my run"
+    flags = [
+        "--algo=a2c",
+        "--notwin",
+        "--steps=1e8",
+        f"--run_dir={run}",
+        f"--export_dir={tmp_path}",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-m", "apps.train", *flags, "--checkpoint_interval=1000"],
+        cwd=ROOT,
+        **pipes,
+    ) as process:
+        try:
+            while process.poll() is None and not any(run.glob("checkpoints/*.npz")):
+                time.sleep(0.1)
+            process.terminate()
+            _, err = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert f"--resume='{run}'" in err
+    saved = int(max(run.glob("checkpoints/*.npz")).stem[5:])
+    assert f"saved at step {saved:,}" in err
+    assert training.resume(run, saved + 128, verbose=False)["steps"] == saved + 128
+
+
+if __name__ == "__main__":
+    kill_until_done(Path(sys.argv[1]))

@@ -1,0 +1,28 @@
+"""Imports point one way, as docs/architecture.md says."""
+
+import re
+
+import pytest
+
+from tests.toys import ROOT
+
+CORE = {"ops", "envs", "data", "networks", "training", "serving"}
+ALLOWED = {
+    "ops": set(),
+    "envs": {"ops"},
+    "data": {"ops", "envs"},
+    "networks": {"ops", "envs"},
+    "training": {"ops", "envs", "data", "networks"},
+    "serving": {"ops", "envs"},
+    "agents": CORE,
+    "runs": CORE | {"agents"},
+    "sweeps": CORE | {"agents", "runs"},
+}
+
+
+@pytest.mark.parametrize("package", ALLOWED)
+def test_a_package_imports_only_those_below_it(package):
+    source = "".join(path.read_text() for path in (ROOT / "tfrl" / package).glob("*.py"))
+    imported = set(re.findall(r"(?:from|import) tfrl\.(\w+)", source)) & ALLOWED.keys()
+    assert imported - {package} <= ALLOWED[package]
+    assert not re.search(r"(from|import) apps\b", source)

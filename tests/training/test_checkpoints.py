@@ -1,0 +1,80 @@
+import errno
+import os
+import signal
+
+import keras
+import numpy as np
+import pytest
+
+import tfrl
+from tests.toys import Match, small
+
+
+def fit(folder, *callbacks, algo="a2c", **options):
+    agent = small(algo, "eager")
+    saver = tfrl.Resume(folder, **options)
+    history = agent.fit(Match(), steps=48, epochs=3, callbacks=[*callbacks, saver], verbose=0)
+    return agent, history
+
+
+def saved_steps(folder):
+    return sorted(int(path.stem[5:]) for path in folder.glob("*.npz"))
+
+
+def test_only_the_newest_are_kept(tmp_path):
+    fit(tmp_path, keep=2)
+    assert saved_steps(tmp_path) == [32, 48]
+
+
+def test_a_finished_fit_has_nothing_left_to_do(tmp_path):
+    (first, _), (second, history) = fit(tmp_path), fit(tmp_path)
+    assert history.epoch == []
+    np.testing.assert_equal(second.get_weights(), first.get_weights())
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:500], lambda data: data[:200] + b"?" + data[201:]]
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, tmp_path):
+    first, _ = fit(tmp_path)
+    newest = max(tmp_path.iterdir())
+    newest.write_bytes(damage(newest.read_bytes()))
+    with pytest.warns(UserWarning, match="is damaged"):
+        second, history = fit(tmp_path)
+    assert history.epoch == [2]
+    np.testing.assert_equal(second.get_weights(), first.get_weights())
+
+
+def test_a_full_disk_leaves_the_one_before(tmp_path, monkeypatch):
+    def fail(path, *_, **__):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    fill_up = keras.callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, _: epoch and monkeypatch.setattr(np, "savez", fail)
+    )
+    with pytest.raises(tfrl.TfrlError, match=r"No space left on device; .*016\.npz is still whole"):
+        fit(tmp_path, fill_up)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_in_the_middle_of_an_epoch(number, tmp_path):
+    unbroken, logs = fit(tmp_path / "unbroken")
+    handler = signal.getsignal(number)
+    send = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: signal.raise_signal(number)
+    )
+    with pytest.raises(tfrl.Interrupted, match="saved at step 8"):
+        fit(tmp_path, send)
+    assert signal.getsignal(number) is handler
+    resumed, resumed_logs = fit(tmp_path)
+    np.testing.assert_equal(resumed.get_weights(), unbroken.get_weights())
+    assert resumed_logs.history == logs.history
+
+
+def test_another_runs_checkpoints_are_refused_and_kept(tmp_path):
+    fit(tmp_path)
+    with pytest.raises(tfrl.InputError, match="another agent"):
+        fit(tmp_path, algo="td3")
+    assert saved_steps(tmp_path) == [16, 32, 48]
