@@ -109,6 +109,8 @@ def trained(name: str, seed: int) -> training.Result:
         return training.resume(folder.path, verbose=False)
     given = {"env": row.env, "seed": seed, "threads": 1, "final_episodes": 1, **row.flags}
     given |= {key: str(data_file(given[key])) for key in given.keys() & {"dataset", "series"}}
+    if "dataset" in given:
+        given["eval_episodes"] = 0  # Offline, validation chooses nothing.
     given |= {"run_dir": str(folder.path), "export_dir": str(folder.path / "export")}
     return training.train(Plan.make(row.algo, given), verbose=False)
 

@@ -110,7 +110,7 @@ class Counter(gymnasium.Env):
 
 
 class Endings(gymnasium.Env):
-    """One step with a reward of 1. The observation says how it ends: truncated, terminated, both."""
+    """One step that pays 1. The observation says how it ends: truncated, terminated, or both."""
 
     observation_space = Box(0, 1, (3,))
     action_space = Box(-1, 1, (1,))

@@ -91,7 +91,7 @@ def test_a_wrong_source_is_explained(source, message):
 
 
 def test_fitted_q_finds_a_known_value():
-    # Two steps an episode, each paying the action. The log is random, and the policy always takes 1.
+    # Two steps an episode, each paying the action. The log is random, and the policy takes 1.
     time, actions = np.tile([0, 1], 200), RANDOM.integers(2, size=400)
     log = tfrl.Dataset(
         observations=time[:, None],

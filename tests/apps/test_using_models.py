@@ -79,7 +79,7 @@ def test_collecting_with_noise_and_random_episodes(agent, out, command):
         ("evaluate --model=agent.keras --env=CartPole-v1", "The policy takes"),
         ("evaluate --model=agent.keras --env=Pendulum-v1 --video=x.txt", "ends in one of"),
         ("export --model=agent.keras", "--export_dir=DIR are needed"),
-        ("collect --env=Pendulum-v1 --out=agent.keras", "agent.keras"),
+        ("collect --env=Pendulum-v1 --out=agent.keras", "cannot save a dataset as .keras"),
         ("collect --env=Pendulum-v1 --out=log.npz --steps=1e12", "GB"),
     ],
 )

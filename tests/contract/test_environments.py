@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -155,6 +156,10 @@ def test_nested_observations_export_as_named_inputs(algo, tmp_path):
         inputs["state"] = np.zeros((1, agent.state_size))
     action = agent.act(dict(reversed(seen.items())))
     np.testing.assert_allclose(policy(inputs)["action"][0], action, atol=1e-6)
+    if algo == "a2c":
+        agent.export(tmp_path / "policy.tflite", format="litert")
+        lite = Interpreter(str(tmp_path / "policy.tflite")).get_signature_runner()
+        np.testing.assert_allclose(lite(**inputs)["action"][0], action, atol=1e-5)
 
 
 @pytest.mark.parametrize("algo", ON_POLICY)

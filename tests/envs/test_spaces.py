@@ -14,6 +14,7 @@ ACTIONS = [
     MultiDiscrete([[2, 3], [4, 2]], start=[[5, -1], [0, 1]]),
     MultiBinary([2, 2]),
     Box(0.1, 0.3, (2,), np.float64),
+    Box(1e6 + 0.1, 1e6 + 0.11, (1,), np.float64),
     Box(0.1, 0.3, (2, 1), np.float32),
     Box(np.float32([-100, 7]), np.float32([1e-3, 7])),
     Box(-3, 9, (2,), np.int32),

@@ -46,20 +46,21 @@ class ActionCodec:
         if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:
             raise InputError(f"Actions need finite bounds, which {space} does not have.")
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._limits = _limits(low, high)
 
     def to_env(self, actions: tf.Tensor) -> tf.Tensor:
         """Actions in the space: its shape, dtype and bounds."""
         space = self.space
         if self.discrete:
             return tf.cast(tf.reshape(actions + self._start, [-1, *space.shape]), space.dtype)
-        # Clipping comes last and in the space's own precision, or rounding could undo it.
-        precision = np.float64 if space.dtype == np.float64 else np.float32
-        actions = tf.cast(actions, precision) * self._radius.astype(precision)
-        actions = tf.reshape(actions + self._centre.astype(precision), [-1, *space.shape])
+        low, high = self._limits
+        actions = tf.cast(actions, low.dtype) * self._radius.astype(low.dtype)
+        actions += self._centre.astype(low.dtype)
         if not np.issubdtype(space.dtype, np.floating):
             actions = tf.round(actions)
-        low, high = space.low.astype(precision), space.high.astype(precision)
-        return tf.cast(tf.minimum(tf.maximum(actions, low), high), space.dtype)
+        # Clipping comes last, or rounding could undo it.
+        actions = tf.minimum(tf.maximum(actions, low), high)
+        return tf.cast(tf.reshape(actions, [-1, *space.shape]), space.dtype)
 
     def from_env(self, actions: Any) -> tf.Tensor:
         actions = tf.reshape(actions, [-1, self.size])
@@ -71,3 +72,12 @@ class ActionCodec:
     def encode(self, actions: tf.Tensor) -> tf.Tensor:
         """A policy's actions as floats, [B, width]."""
         return distributions.one_hot(actions, self.choices) if self.discrete else actions
+
+
+def _limits(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds in float32, rounded inwards, unless that is too coarse. LiteRT has no float64."""
+    near_low, near_high = low.astype(np.float32), high.astype(np.float32)
+    inner_low = np.where(near_low < low, np.nextafter(near_low, np.float32(np.inf)), near_low)
+    inner_high = np.where(near_high > high, np.nextafter(near_high, np.float32(-np.inf)), near_high)
+    lost = (inner_low - low) + (high - inner_high)
+    return (inner_low, inner_high) if np.all(lost <= 1e-5 * (high - low)) else (low, high)

@@ -1,6 +1,7 @@
 """Writing a greedy policy as a LiteRT model, for control loops and small devices."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def export_litert(agent: contract.Servable, path: str | os.PathLike[str]) -> Non
             model = tf.lite.TFLiteConverter.from_saved_model(scratch).convert()
         # The converter's error type is not public.
         except Exception as error:
-            cause = str(error).strip().rpartition("\n")[2][:300]
+            ops = re.search(r"TF Select ops: (.*)", str(error))
+            cause = f"it lacks {ops[1]} for these dtypes" if ops else str(error)[:300]
             raise InputError(f"LiteRT cannot hold this policy: {cause}") from error
     with files.staged(path) as draft:
         draft.write_bytes(model)
