@@ -17,7 +17,7 @@ from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 
-FLAGS = {"steps": 3072, "eval_interval": 256, "eval_episodes": 1, "final_episodes": 1}
+FLAGS = {"steps": 5120, "eval_interval": 256, "eval_episodes": 1, "final_episodes": 1}
 
 
 def go_on(folder, fatal_operation=None, delay=0.0):
@@ -46,23 +46,23 @@ def in_a_child(*arguments):
     return child.exitcode
 
 
-def kill_until_done(base):
-    moments, kills = random.Random(0), 0
+def kill_and_resume(base):
+    moments = random.Random(0)
     assert in_a_child(base / "unbroken") == 0
-    while status := in_a_child(base / "killed", moments.randint(4, 34), moments.uniform(0, 0.004)):
+    for _ in range(10):
+        status = in_a_child(base / "killed", moments.randint(4, 40), moments.uniform(0, 0.004))
         assert status == -signal.SIGKILL
-        kills += 1
-    print(kills)
+    assert len(RunFolder(base / "killed").read_metrics()) > 2
+    assert in_a_child(base / "killed") == 0
 
 
 def test_sigkill_at_many_moments(tmp_path):
     finished = python("-m", "tests.runs.test_survival", tmp_path)
     assert finished.returncode == 0, finished.stderr
-    assert int(finished.stdout) >= 8
     runs = [RunFolder(tmp_path / name) for name in ("unbroken", "killed")]
     np.testing.assert_equal(*(dict(np.load(max(run.checkpoints.glob("*.npz")))) for run in runs))
     np.testing.assert_equal(*([row | {"seconds": 0} for row in run.read_metrics()] for run in runs))
-    assert len(runs[1].read_metrics()) == 12
+    assert len(runs[1].read_metrics()) == 20
     assert runs[0].read_result()["mean_return"] == runs[1].read_result()["mean_return"]
 
 
@@ -72,6 +72,7 @@ def test_sigterm_saves_and_says_how_to_resume(tmp_path):
         "--algo=a2c",
         "--notwin",
         "--steps=1e8",
+        "--final_episodes=1",
         f"--run_dir={run}",
         f"--export_dir={tmp_path}",
     ]
@@ -96,4 +97,4 @@ def test_sigterm_saves_and_says_how_to_resume(tmp_path):
 
 
 if __name__ == "__main__":
-    kill_until_done(Path(sys.argv[1]))
+    kill_and_resume(Path(sys.argv[1]))

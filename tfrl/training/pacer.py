@@ -12,7 +12,6 @@ from tfrl.training.loop import Loop
 
 # Python cannot handle a signal during a call to the graph, so calls are kept about this short.
 _SECONDS_PER_CALL = 0.25
-_MOST_BATCHES = 100
 
 
 @dataclasses.dataclass
@@ -37,7 +36,7 @@ class Pacer(keras.callbacks.Callback):
         self.epochs = max(epochs, position.epoch + 1) if unfinished else position.epoch
         worthwhile = max(loop.steps_per_batch, loop.steps_per_iteration)
         epoch_steps = steps / max(epochs - position.epoch, 1)
-        self.batches = min(math.ceil(epoch_steps / worthwhile), _MOST_BATCHES)
+        self.batches = math.ceil(epoch_steps / worthwhile)
         self._iterations_per_call = 1
 
     def placeholder_data(self) -> tf.data.Dataset:
