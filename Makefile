@@ -25,6 +25,7 @@ bench: .venv/dev
 
 scores: .venv/dev
 	$(BIN)/python -m benchmarks.scores $(if $(DATA),--data_dir="$(DATA)")
+	$(BIN)/python -m benchmarks.offline_evaluation
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
