@@ -14,7 +14,8 @@ def learner(algo):
     wishes = {"num_envs": 16, "batch_size": 64, "warmup_steps": 256, "exploration_noise": 0.3}
     settings = {name: value for name, value in wishes.items() if name in options}
     extra = {
-        "a2c": {"num_envs": 32, "decay_steps": 25_600},
+        # Clipping pushes a wide Gaussian's best mean outwards, and 200 updates cannot narrow it.
+        "a2c": {"num_envs": 32, "decay_steps": 25_600, "initial_log_std": -1.0},
         "reinforce": {"episodes_per_update": 64, "num_envs": 64, "longest_episode": 1},
         "bcq": {"max_perturbation": 1.0},
     }
