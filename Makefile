@@ -8,7 +8,7 @@ run: .venv/base
 	$(BIN)/python -m apps.train --algo=a2c
 
 test: .venv/dev
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/dev
 	$(BIN)/ruff check .
