@@ -34,7 +34,8 @@ class A2C(OnPolicyAgent):
     config: A2CConfig
 
     def build_networks(self) -> list[Network]:
-        shared = {"body": self.encoder(self.config.trunk_units)} if self.config.trunk_units else {}
+        trunk_units = self.config.trunk_units
+        shared = {"body": self.blueprint.encoder(trunk_units)} if trunk_units else {}
         if shared and self.bodies:
             raise InputError("Use trunk_units or bodies. One model as both bodies is a trunk too.")
         self.actor = self.make_actor(**shared)

@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents import optimizers
+from tfrl.agents.blueprint import Blueprint
 from tfrl.agents.config import AgentConfig
 from tfrl.envs.making import Env, spaces_of
-from tfrl.envs.spaces import MASK, Observation, Spaces, is_image
+from tfrl.envs.spaces import MASK, Observation, Spaces
 from tfrl.errors import DivergedError, InputError
-from tfrl.networks.encoder import Encoder
 from tfrl.networks.network import Network
 from tfrl.networks.normalizers import Preprocessor, RunningMoments
 from tfrl.networks.seeds import SeedStream
@@ -135,28 +135,6 @@ class Agent(keras.Model):
         observation = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs}
         return self.states(observation), tf.zeros([1, self.spaces.actions.width])
 
-    def next_seed(self) -> int:
-        """A seed for initialising weights, the same on every build."""
-        return int(self._weight_seeds.integers(2**30))
-
-    def encoder(self, hidden_units: Sequence[int] = ()) -> Encoder:
-        images = [name for name, space in self.spaces.leaves.items() if is_image(space)]
-        return Encoder(images, list(hidden_units), self.config.activation, self.next_seed())
-
-    def architecture(self, network: str, takes_actions: bool = False) -> dict[str, Any]:
-        """A network's body, hidden layers, activation, seed and name, as keyword arguments."""
-        hidden_units = self.config.hidden_units
-        if network in ("critic", "value") and self.config.critic_units is not None:
-            hidden_units = self.config.critic_units
-        body = self.bodies.get(network)
-        return {
-            "body": self.encoder() if body is None else body,
-            "hidden_units": hidden_units if body is None or takes_actions else (),
-            "activation": self.config.activation,
-            "seed": self.next_seed(),
-            "name": network,
-        }
-
     # Building and compiling.
 
     def adopt(self, spaces: Spaces) -> None:
@@ -172,7 +150,7 @@ class Agent(keras.Model):
             raise InputError("The agent is already built.")
         config = self.config
         self.spaces: Spaces = spaces_of(env)
-        self._weight_seeds = np.random.default_rng([config.seed, 1])
+        self.blueprint = Blueprint(config, self.spaces, self.bodies)
         self.seeds = SeedStream(config.seed)
         self.preprocessor = Preprocessor(
             self.spaces, config.normalize_observations, config.observation_clip
@@ -183,7 +161,7 @@ class Agent(keras.Model):
         if unknown := sorted(self.bodies.keys() - names):
             raise InputError(f"Expected bodies for any of {names}, got {unknown}.")
         for name, network in self.networks.items():
-            _set_optimizer(
+            optimizers.attach(
                 network, optimizers.from_settings(config, name, self.updates_per_step(name))
             )
         self.built = True
@@ -209,7 +187,7 @@ class Agent(keras.Model):
         first = None
         if self.built:
             for name, chosen in optimizers.chosen_for(list(self.networks), optimizer).items():
-                _set_optimizer(self.networks[name], chosen)
+                optimizers.attach(self.networks[name], chosen)
             first = next(iter(self.networks.values())).optimizer
         super().compile(optimizer=first, **execution)
 
@@ -357,9 +335,3 @@ class Agent(keras.Model):
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
-
-
-def _set_optimizer(network: Network, optimizer: keras.Optimizer) -> None:
-    network.compile(optimizer, getattr(network, "loss", None))
-    # Built now: variables cannot be made inside a compiled loop, and loading needs the slots.
-    optimizer.build(network.trainable_variables)

@@ -23,7 +23,7 @@ class BC(OfflineAgent):
     config: BCConfig
 
     def build_networks(self) -> list[Network]:
-        self.actor = Actor(self.spaces.action, **self.architecture("actor"))
+        self.actor = Actor(self.spaces.action, **self.blueprint.of("actor"))
         self.actor(self.example()[0])
         return [self.actor]
 
@@ -33,7 +33,5 @@ class BC(OfflineAgent):
         return self.choose(self.actor.distribution(self.policy_inputs(observation)), seeds)
 
     def train_step(self, batch: Experience) -> Logs:
-        taken = self.spaces.actions.encode(batch.action)
-        return {
-            "actor_loss": self.actor.train_step((self.states(batch.observation), taken))["loss"]
-        }
+        states, taken = self.states(batch.observation), self.spaces.actions.encode(batch.action)
+        return {"actor_loss": self.actor.train_step((states, taken))["loss"]}

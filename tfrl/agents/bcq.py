@@ -62,20 +62,20 @@ class BCQ(OfflineAgent):
         if len(codec.choices) > 1:
             raise InputError(f"BCQ needs Box or Discrete actions, not {codec.space}. Try BC.")
         self.critic = Critic(
-            members=config.critics, **self.architecture("critic", takes_actions=True)
+            members=config.critics, **self.blueprint.of("critic", takes_actions=True)
         )
         self.target_critic = self.critic.make_target((states, actions))
         if codec.discrete:
-            self.actor = Actor(codec.space, **self.architecture("actor"))
+            self.actor = Actor(codec.space, **self.blueprint.of("actor"))
             self.actor(states)
             return [self.actor, self.critic]
 
         self.actor = Actor(
-            codec.space, head="point", **self.architecture("actor", takes_actions=True)
+            codec.space, head="point", **self.blueprint.of("actor", takes_actions=True)
         )
         self.target_actor = self.actor.make_target((states, actions))
         latent_size = config.latent_size or 2 * codec.size
-        architecture = self.architecture("vae", takes_actions=True)
+        architecture = self.blueprint.of("vae", takes_actions=True)
         if config.vae_units is not None:
             architecture["hidden_units"] = config.vae_units
         self.vae = VAE(
@@ -128,9 +128,8 @@ class BCQ(OfflineAgent):
 
         if not discrete:
             latents = self._draw_latents(taken.shape[0])
-            logs["actor_loss"] = self.actor.minimize(lambda: self._objective(states, latents))[
-                "loss"
-            ]
+            actor_logs = self.actor.minimize(lambda: self._objective(states, latents))
+            logs["actor_loss"] = actor_logs["loss"]
             self.target_actor.follow(self.actor, config.tau)
         self.target_critic.follow(self.critic, config.tau)
         return {**logs, "mean_target": tf.reduce_mean(targets)}

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from tfrl.settings import Config, Option, Rate, Units
 
+_CRITICS = ("critic", "value")
+
 
 class AgentConfig(Config):
     seed: Annotated[
@@ -47,3 +49,11 @@ class AgentConfig(Config):
     reward_scale: Annotated[
         float, Option("Multiplies rewards, after any normalising.", above=0)
     ] = 1.0
+
+    def units_of(self, network: str) -> Units:
+        own = self.critic_units if network in _CRITICS else None
+        return self.hidden_units if own is None else own
+
+    def learning_rate_of(self, network: str) -> Rate:
+        own = self.critic_learning_rate if network in _CRITICS else None
+        return self.learning_rate if own is None else own

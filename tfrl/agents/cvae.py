@@ -57,7 +57,7 @@ class CVAEPolicy(OnPolicyAgent):
             latent_size=self.config.latent_size,
             initial_log_std=self.config.initial_log_std,
             beta=self.config.beta,
-            **self.architecture("vae", takes_actions=True),
+            **self.blueprint.of("vae", takes_actions=True),
         )
         self.vae(self.example()[0])
         self.critic = self.make_critic()

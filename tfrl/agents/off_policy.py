@@ -43,6 +43,7 @@ class OffPolicyAgent(Agent):
     """`train_step` gets what `sample_replay` draws. Actions are a Box."""
 
     critic: Critic
+    _replay: Replay | None = None
 
     def sample_replay(self, replay: Replay) -> Any:
         return replay.sample(self.seeds.next(), self.config.batch_size)
@@ -63,7 +64,7 @@ class OffPolicyAgent(Agent):
         return ReplayLoop(
             self,
             envs,
-            self._replay(envs.num_envs),
+            self._replay_for(envs.num_envs),
             self.sample_replay,
             rollout_steps=self.config.rollout_steps,
             warmup_steps=self.config.warmup_steps,
@@ -74,7 +75,7 @@ class OffPolicyAgent(Agent):
         """Start the replay from logged transitions. They count towards the warm-up."""
         self.adopt(Spaces(dataset.observation_space, dataset.action_space))
         transitions = from_logged(self.spaces, vars(dataset))
-        self._replay(self.config.num_envs).fill(transitions)
+        self._replay_for(self.config.num_envs).fill(transitions)
         self.update_statistics(transitions.observation, transitions.reward, transitions.valid)
 
     def updates_per_step(self, network: str) -> float:
@@ -85,13 +86,13 @@ class OffPolicyAgent(Agent):
         untrained = tf.equal(keras.ops.convert_to_tensor(self.critic.optimizer.iterations), 0)
         return tf.where(untrained, noise.uniform(seeds, actions.shape[-1], -1.0, 1.0), actions)
 
-    def _replay(self, lanes: int) -> Replay:
+    def _replay_for(self, lanes: int) -> Replay:
         """The replay outlives loops, so that a change of environment or `compile` keeps it."""
-        replay, config = self._session.replay, self.config
+        replay, config = self._replay, self.config
         if replay is None:
             if config.replay_capacity < lanes * config.rollout_steps:
                 raise InputError("replay_capacity must be at least num_envs times rollout_steps.")
-            replay = self._session.replay = Replay(self.spaces, config.replay_capacity, lanes)
+            replay = self._replay = Replay(self.spaces, config.replay_capacity, lanes)
         if replay.lanes != lanes:
             raise InputError(
                 f"The replay was made for {replay.lanes} environments side by side, not {lanes}."

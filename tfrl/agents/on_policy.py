@@ -86,13 +86,13 @@ class OnPolicyAgent(Agent):
             self.spaces.action,
             initial_log_std=self.config.initial_log_std,
             entropy_weight=self.config.entropy_weight,
-            **self.architecture("actor") | changes,
+            **self.blueprint.of("actor") | changes,
         )
         actor(self.example()[0])
         return actor
 
     def make_critic(self, **changes: Any) -> Critic:
-        critic = Critic(**self.architecture("critic") | changes)
+        critic = Critic(**self.blueprint.of("critic") | changes)
         critic(self.example()[0])
         return critic
 

@@ -7,6 +7,7 @@ import keras
 
 from tfrl.agents.config import AgentConfig
 from tfrl.errors import InputError
+from tfrl.networks.network import Network
 from tfrl.settings import Schedule
 
 _FINAL_SHARE = 0.01
@@ -14,9 +15,7 @@ _FINAL_SHARE = 0.01
 
 def from_settings(config: AgentConfig, network: str, updates_per_step: float) -> keras.Optimizer:
     """`updates_per_step` turns `decay_steps` into a number of this optimizer's own updates."""
-    rate = config.learning_rate
-    if network in ("critic", "value") and config.critic_learning_rate is not None:
-        rate = config.critic_learning_rate
+    rate = config.learning_rate_of(network)
     if config.decay_steps and not isinstance(rate, Schedule):
         updates = max(round(config.decay_steps * updates_per_step), 1)
         rate = keras.optimizers.schedules.PolynomialDecay(rate, updates, rate * _FINAL_SHARE)
@@ -34,3 +33,9 @@ def chosen_for(networks: list[str], choice: Any) -> dict[str, keras.Optimizer]:
         raise InputError(f"Expected optimizers for any of {networks}, got one for {unknown}.")
     given = {name: keras.optimizers.get(each) for name, each in choices.items() if each is not None}
     return {name: type(each).from_config(each.get_config()) for name, each in given.items()}
+
+
+def attach(network: Network, optimizer: keras.Optimizer) -> None:
+    network.compile(optimizer, getattr(network, "loss", None))
+    # Built now: variables cannot be made inside a compiled loop, and loading needs the slots.
+    optimizer.build(network.trainable_variables)

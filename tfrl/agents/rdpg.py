@@ -52,12 +52,12 @@ class RDPG(TD3):
 
     def build_networks(self) -> list[Network]:
         config, (states, actions) = self.config, self.example()
-        actor = self.architecture("actor", takes_actions=self.recurrent)
-        critic = self.architecture("critic", takes_actions=True)
+        actor = self.blueprint.of("actor", takes_actions=self.recurrent)
+        critic = self.blueprint.of("critic", takes_actions=True)
         if self.recurrent:
             for network in (actor, critic):
                 network["body"] = Memory(
-                    network["body"], config.cell, config.memory_units, self.next_seed()
+                    network["body"], config.cell, config.memory_units, self.blueprint.next_seed()
                 )
             states, actions = tf.nest.map_structure(lambda x: x[:, None], (states, actions))
             states = {"states": states, "previous_actions": actions}
@@ -66,7 +66,9 @@ class RDPG(TD3):
             if not isinstance(space, Box) or not space.shape:
                 raise InputError(f"The window form needs a Box with time first, not {space}.")
             if "critic" not in self.bodies:
-                critic["body"] = WindowReader(config.cell, config.memory_units, self.next_seed())
+                critic["body"] = WindowReader(
+                    config.cell, config.memory_units, self.blueprint.next_seed()
+                )
             critic["action_units"] = config.memory_units
         return self.make_networks(actor, critic, states, actions)
 

@@ -47,17 +47,17 @@ class SAC(OffPolicyAgent):
 
     def build_networks(self) -> list[Network]:
         states, actions = self.example()
-        self.actor = Actor(self.spaces.action, head="spread", **self.architecture("actor"))
+        self.actor = Actor(self.spaces.action, head="spread", **self.blueprint.of("actor"))
         self.actor(states)
         self.critic = Critic(
-            members=self.config.critics, **self.architecture("critic", takes_actions=True)
+            members=self.config.critics, **self.blueprint.of("critic", takes_actions=True)
         )
         self.temperature = Temperature(self.config.temperature)
         if not self.config.value_network:
             self.target_critic = self.critic.make_target((states, actions))
             return [self.actor, self.critic, self.temperature]
         self.critic((states, actions))
-        self.value = Critic(**self.architecture("value"))
+        self.value = Critic(**self.blueprint.of("value"))
         self.target_value = self.value.make_target(states)
         return [self.actor, self.critic, self.value, self.temperature]
 
@@ -71,9 +71,8 @@ class SAC(OffPolicyAgent):
         self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         policy_seeds, warmup_seeds = noise.fork(seeds)
-        return self.warming_up(
-            self.decide(observation, None, policy_seeds).action, warmup_seeds
-        ), state
+        action = self.decide(observation, None, policy_seeds).action
+        return self.warming_up(action, warmup_seeds), state
 
     def train_step(self, batch: Experience) -> Logs:
         config = self.config

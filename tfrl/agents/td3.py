@@ -59,7 +59,7 @@ class TD3(OffPolicyAgent):
     stochastic = False
 
     def build_networks(self) -> list[Network]:
-        actor, critic = self.architecture("actor"), self.architecture("critic", takes_actions=True)
+        actor, critic = self.blueprint.of("actor"), self.blueprint.of("critic", takes_actions=True)
         return self.make_networks(actor, critic, *self.example())
 
     def make_networks(

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from tfrl.agents.agent import Agent
 from tfrl.agents.loading import load_agent
+from tfrl.agents.off_policy import OffPolicyAgent
 from tfrl.agents.offline import OfflineAgent
 from tfrl.agents.registry import agent_class
 from tfrl.errors import InputError
@@ -75,7 +76,7 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any]) -> None:
             f"{algo} learns from logged data, so it needs --dataset=PATH. To make one, run: "
             "python -m apps.collect --env=Pendulum-v1 --steps=20000 --out=log.npz"
         )
-    if run.get("dataset") and not (issubclass(kind, OfflineAgent) or hasattr(kind, "fill_replay")):
+    if run.get("dataset") and not issubclass(kind, OfflineAgent | OffPolicyAgent):
         raise InputError(f"{algo} learns from its own rollouts, and cannot use --dataset.")
     if run.get("series"):
         if algo != "rdpg" or run.get("env") or run.get("dataset"):

@@ -7,7 +7,6 @@ from typing import Any
 
 import keras
 
-from tfrl.data.replay import Replay
 from tfrl.envs.making import EnvConfig, is_live, spaces_of
 from tfrl.errors import InputError
 from tfrl.training.callbacks import LinkedRates, Validation
@@ -21,7 +20,6 @@ class Session:
 
     def __init__(self) -> None:
         self.loop: Loop | None = None
-        self.replay: Replay | None = None
         self.optimizer_choice: Any = None
         self.execution: dict[str, bool] = {}
         self._source: Any = None
