@@ -84,10 +84,12 @@ def run(workload: protocol.Workload) -> protocol.Result:
         if logs["steps"] > warmup and not clock.keep_going(int(logs["steps"])):
             agent.stop_training = True
 
-    # The clock ends the run. Epochs are as long as the clock, or one progress update, needs.
-    epoch = workload.get("evaluate_every") or (64 if workload["algo"] in ("sac", "bcq") else 16384)
-    stopper = keras.callbacks.LambdaCallback(on_epoch_end=check_clock)
-    agent.fit(source, steps=epoch * 10**5, epochs=10**5, callbacks=[stopper], verbose=0)
+    # The clock ends the run. A race looks at it once an epoch, and a throughput run once a batch.
+    if epoch := workload.get("evaluate_every"):
+        stopper = keras.callbacks.LambdaCallback(on_epoch_end=check_clock)
+    else:
+        epoch, stopper = 10**8, keras.callbacks.LambdaCallback(on_train_batch_end=check_clock)
+    agent.fit(source, steps=epoch * 10**4, epochs=10**4, callbacks=[stopper], verbose=0)
     return clock.result
 
 
