@@ -52,6 +52,13 @@ def test_td3_bootstraps_from_the_lower_target_critic():
     assert targets_given_to(agent.critic, agent).tolist() == [3, 1] * 8
 
 
+def test_td3_bootstraps_from_the_target_actors_action():
+    agent = built("td3", target_noise=0.0)
+    make_constant(agent.target_actor, np.arctanh(0.5))
+    agent.target_critic.lowest = lambda inputs: inputs[1][:, 0]
+    np.testing.assert_allclose(agent.next_values(STATES), 0.5, atol=1e-6)
+
+
 def test_sac_bootstraps_from_the_lower_target_critic_plus_entropy():
     agent = built("sac", temperature=2.0)
     make_constant(agent.target_critic, 6.0, 4.0)
@@ -68,6 +75,14 @@ def test_sacs_entropy_is_that_of_the_squashed_action():
     squeeze = stats.norm(1, 1).expect(lambda z: -2 * np.log(np.cosh(z)), lb=-20, ub=20)
     found = agent.actor_objective(tf.zeros([20_000, 1]), 1.0)["entropy"]
     assert float(found) == pytest.approx(stats.norm(1, 1).entropy() + squeeze, abs=0.04)
+
+
+def test_sacs_actor_maximises_the_lower_critic_plus_entropy():
+    agent = built("sac")
+    make_constant(agent.critic, 6.0, 4.0)
+    make_constant(agent.actor, [0.0, -10.0])
+    loss = agent.actor_objective(tf.zeros([20_000, 1]), 2.0)["loss"]
+    assert float(loss) == pytest.approx(-4 - 2 * stats.norm(0, np.exp(-10)).entropy(), abs=0.05)
 
 
 def test_sacs_value_network_form():

@@ -67,6 +67,13 @@ def test_bcq_acts_on_the_first_critics_best_within_the_perturbation():
     assert agent.act([0.0]).item() == pytest.approx(np.max(decoded) + 0.05, abs=1e-6)
 
 
+def test_bcq_perturbs_towards_what_pays():
+    actions = RANDOM.uniform(-1, 1, (200, 1))
+    agent = small("bcq", batch_size=64, learning_rate=0.01)
+    agent.fit(bandit_log(actions, actions[:, 0], Box(-1, 1, (1,))), steps=200, verbose=0)
+    assert agent.actor((tf.zeros([1, 1]), tf.zeros([1, 1]))) > 0.5
+
+
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("algo", OFFLINE)
 def test_a_tf_data_stream_trains_and_resumes(algo, batched, tmp_path):

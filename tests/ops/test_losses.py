@@ -40,3 +40,10 @@ def test_clipped_weights_give_the_clipped_surrogates_gradient():
     weights = losses.clipped_surrogate_weights(ratios, advantages, 0.2)
     np.testing.assert_allclose(weights, tape.gradient(surrogate, log_ratios), atol=1e-6)
     assert 20 < np.sum(weights == 0) < 120
+
+
+def test_clipped_weights_have_no_gradient():
+    ratios = tf.Variable([0.9, 1.1])
+    with tf.GradientTape() as tape:
+        weights = losses.clipped_surrogate_weights(1.0 * ratios, tf.ones(2), 0.2)
+    assert tape.gradient(weights, ratios) is None
