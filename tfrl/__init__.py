@@ -1,5 +1,6 @@
 """Deep reinforcement learning for Keras 3 and TensorFlow. These names are the public surface."""
 
+from tfrl import preload  # noqa: F401
 from tfrl.agents.a2c import A2C
 from tfrl.agents.bc import BC
 from tfrl.agents.bcq import BCQ

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tfrl  # First, as in the README's example: it loads TensorFlow sooner than Keras does.
+
+# isort: split
 import keras
 import numpy as np
 import tensorflow as tf
 
-import tfrl
 from benchmarks.runners import protocol
 from tfrl.agents.registry import AGENTS
 from tfrl.runs import presets
