@@ -1,4 +1,7 @@
+import itertools
+
 import gymnasium
+import numpy as np
 import pytest
 
 import tfrl
@@ -33,3 +36,16 @@ def test_a_factory_that_hands_out_one_object_is_refused():
     env = Counter()
     with pytest.raises(tfrl.InputError, match="a new environment each time"):
         small("a2c").fit(lambda: env, steps=8)
+
+
+class Chatty(Counter):
+    """Its info changes shape from one copy to the next, which Gymnasium cannot batch."""
+
+    lengths = itertools.count(1)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"contacts": np.zeros(next(self.lengths))}
+
+
+def test_info_of_any_shape_is_ignored():
+    assert small("a2c", "eager").fit(Chatty, steps=24, verbose=0).history["length"] == [3]

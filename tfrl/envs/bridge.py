@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -23,6 +24,14 @@ class Outcome(NamedTuple):
     next_observation: Observation
     # What to act on next: after an episode's end, the start of another.
     observation: Observation
+
+
+class MaskOnly(gymnasium.Wrapper):
+    """Drops all of a step's `info` but the action mask. Batching the rest is slow, and can fail."""
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, {MASK: info[MASK]} if MASK in info else {}
 
 
 def _require_finite(what: str, values: np.ndarray) -> None:

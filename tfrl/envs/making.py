@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.wrappers import TimeLimit
 
 from tfrl import extras
-from tfrl.envs.bridge import Bridge
+from tfrl.envs.bridge import Bridge, MaskOnly
 from tfrl.envs.simulator import Simulator
 from tfrl.envs.spaces import Spaces
 from tfrl.envs.tensor_env import GymnasiumView, TensorEnv
@@ -97,7 +97,7 @@ def _in_process(envs: list[Any], time_limit: int | None) -> VectorEnv:
     if time_limit:
         envs = [TimeLimit(env, time_limit) for env in envs]
     # With autoreset off, a final observation is copied before a reset can overwrite it.
-    makers = [functools.partial(lambda env: env, env) for env in envs]
+    makers = [functools.partial(MaskOnly, env) for env in envs]
     return SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.DISABLED)
 
 
@@ -148,8 +148,8 @@ def open_for_training(
         return _open_envpool(config, num_envs, seed)
     if config.vectorization == "async":
         config.make().close()  # A mistake is reported here, not from inside a subprocess.
-        mode = AutoresetMode.DISABLED
-        return Bridge(AsyncVectorEnv([config.make] * num_envs, autoreset_mode=mode), owned=True)
+        makers = [lambda: MaskOnly(config.make())] * num_envs
+        return Bridge(AsyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED), owned=True)
     if config.twin and not config.kwargs and isinstance(config.env, str) and config.env in TWINS:
         return Simulator(TWINS[config.env](config.make()), num_envs, whole_episodes_of)
     return open_bridge(config, 1 if whole_episodes_of else num_envs, whole_episodes_of)
