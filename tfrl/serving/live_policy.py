@@ -22,9 +22,14 @@ class LivePolicy:
         self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        arrays = (np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items())
+        arrays = [np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()]
+        rows = len(arrays[0])
+        # On some CPUs TensorFlow keeps a megabyte of kernels for every batch size that it meets.
+        if rows.bit_count() > 1:
+            padded = np.arange(2 ** rows.bit_length()) % rows
+            arrays = [array[padded] for array in arrays]
         results = self._call(*arrays)
-        return dict(zip(self._outputs, results, strict=True))
+        return {name: result[:rows] for name, result in zip(self._outputs, results, strict=True)}
 
     def _serve(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
         outputs = self._agent.serve(dict(zip(self.inputs, tensors, strict=True)))

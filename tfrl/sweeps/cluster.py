@@ -61,6 +61,7 @@ def connected(resources: Resources) -> Iterator[int]:
     ray = extras.require("ray", "sweep", "A sweep")
     variables = {
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        "TF_ENABLE_ONEDNN_OPTS": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0"),
         "TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "3"),
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
     }
