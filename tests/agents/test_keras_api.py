@@ -175,3 +175,15 @@ def test_mistakes_are_named(mistake, message):
     agent.build(Counter())
     with pytest.raises(tfrl.InputError, match=message):
         mistake(agent)
+
+
+def test_predict_shows_tensorflow_few_batch_sizes():
+    agent, sizes = small("a2c"), set()
+    agent.build("Pendulum-v1")
+    observations = np.random.default_rng(0).normal(size=(64, 3))
+    expected, policy = agent.predict(observations), agent.policy()
+    call = policy._call
+    policy._call = lambda batch: sizes.add(len(batch)) or call(batch)
+    for rows in range(65):
+        np.testing.assert_allclose(agent.predict(observations[:rows]), expected[:rows], atol=1e-6)
+    assert sizes == {0, 1, 2, 4, 8, 16, 32, 64}

@@ -22,7 +22,9 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
-def test_one_command_from_nothing_to_a_saved_model(tmp_path):
+def test_one_command_from_nothing_to_a_saved_model(tmp_path, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
     places = (f"--run_dir={tmp_path}/run", f"--export_dir={tmp_path}/models")
     finished = python("-m", "apps.train", *SPEED, *places, "--gamma=0.9", "--video_interval=200")
     assert (finished.returncode, finished.stderr) == (0, "")

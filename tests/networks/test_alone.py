@@ -13,10 +13,18 @@ STATES = RANDOM.uniform(-1, 1, (512, 2)).astype("f")
 LINE = Box(-1, 1, (1,))
 
 
-def fitted(network, inputs, targets, epochs=30, **options):
+def fitted(network, inputs, targets, passes=30, weights=None):
+    """Two long epochs, since Keras is slow to start one."""
+    rows = np.tile(np.arange(len(inputs)), passes // 2)
     network.compile(keras.optimizers.Adam(0.01))
     losses = network.fit(
-        inputs, targets, epochs=epochs, batch_size=64, shuffle=False, verbose=0, **options
+        inputs[rows],
+        targets[rows],
+        sample_weight=None if weights is None else weights[rows],
+        epochs=2,
+        batch_size=64,
+        shuffle=False,
+        verbose=0,
     )
     assert losses.history["loss"][-1] < losses.history["loss"][0]
     return network
@@ -66,7 +74,7 @@ def test_a_target_starts_as_a_copy_and_follows():
 def test_the_vae_keeps_two_modes_where_a_gaussian_actor_averages_them():
     actions = (RANDOM.choice([-0.8, 0.8], (512, 1)) + RANDOM.normal(0, 0.03, (512, 1))).astype("f")
     actor = fitted(tfrl.Actor(LINE, hidden_units=[16]), STATES, actions)
-    vae = fitted(tfrl.VAE(LINE, hidden_units=[32, 32], latent_size=2), STATES, actions, epochs=120)
+    vae = fitted(tfrl.VAE(LINE, hidden_units=[32, 32], latent_size=2), STATES, actions, passes=120)
     first, second = tfrl.noise.fork(tf.range(512, dtype=tf.int64))
     drawn = vae.decode(STATES, vae.prior(STATES).sample(first)).sample(second).numpy()
     assert min(np.mean(np.abs(drawn - mode) < 0.3) for mode in (-0.8, 0.8)) > 0.3
@@ -77,7 +85,7 @@ def test_the_vae_keeps_two_modes_where_a_gaussian_actor_averages_them():
 def test_the_vae_ignores_rows_without_weight():
     actions = RANDOM.integers(2, size=512)
     vae = tfrl.VAE(Discrete(2), hidden_units=[8])
-    fitted(vae, STATES, np.eye(2)[actions], epochs=10, sample_weight=actions.astype("f"))
+    fitted(vae, STATES, np.eye(2)[actions], passes=10, weights=actions.astype("f"))
     assert vae.predict(STATES, verbose=0)[:, 1].min() > 0.9
 
 
@@ -95,7 +103,7 @@ def test_the_vaes_loss_adds_beta_times_the_kl():
 @pytest.mark.parametrize("make", [tfrl.Actor, tfrl.VAE, lambda _, body: tfrl.Critic(body=body)])
 def test_a_network_survives_saving(make, tmp_path):
     network = make(LINE, body=keras.Sequential([keras.layers.Dense(3)]))
-    fitted(network, STATES, STATES[:, :1], epochs=2).save(tmp_path / "network.keras")
+    fitted(network, STATES, STATES[:, :1], passes=2).save(tmp_path / "network.keras")
     loaded = keras.saving.load_model(tmp_path / "network.keras")
     np.testing.assert_array_equal(loaded(STATES), network(STATES))
     assert int(loaded.optimizer.iterations) == 16
