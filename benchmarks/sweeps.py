@@ -3,10 +3,11 @@
     python -m benchmarks.sweeps [--steps=N] [--seeds=4]
 
 Starts a Ray cluster of two one-core nodes on loopback, and runs the same `apps.sweep --address`
-command on it with --workers=1 and --workers=2. The last line of output is JSON.
+command on it with --workers=1 and --workers=2. The last line of output is JSON. It needs Linux.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -48,10 +49,14 @@ def measure(address: str, workers: int, folder: Path) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     cluster = extras.require("ray.cluster_utils", "sweep", "This benchmark").Cluster()
+    cores = os.sched_getaffinity(0)
     with loopback_only(), tempfile.TemporaryDirectory() as scratch:
         try:
-            for _node in range(2):
+            for core in (min(cores), max(cores)):
+                # A node inherits its core. Otherwise XLA would compile on the idle one too.
+                os.sched_setaffinity(0, {core})
                 cluster.add_node(num_cpus=1, node_ip_address=LOOPBACK, **loopback_node())
+            os.sched_setaffinity(0, cores)
             one, two = (measure(cluster.address, n, Path(scratch, str(n))) for n in (1, 2))
         finally:
             cluster.shutdown()
