@@ -1,5 +1,6 @@
 """The options of A2C, REINFORCE, PPO and the CVAE policy."""
 
+import gymnasium
 import keras
 import numpy as np
 import pytest
@@ -88,6 +89,18 @@ def test_statistics_do_not_move_between_a_rollout_and_its_update():
     )
     agent.fit(Strict, steps=24, verbose=0)
     assert counts == [0, 8, 16]
+
+
+@pytest.mark.parametrize("silent_steps", [0, 8])
+def test_the_first_rewards_are_scaled_by_their_own_rollout(silent_steps):
+    rewards = iter([0.0] * silent_steps + [100.0] * 4 + [700.0] * 8)
+    env = gymnasium.wrappers.TransformReward(Counter(), lambda _: next(rewards))
+    agent, scaled = small("a2c", "eager", gamma=0.0), []
+    agent.train_step = lambda rollout: scaled.append(agent.scale_rewards(rollout.reward)) or {}
+    agent.fit(env, steps=silent_steps + 12, verbose=0)
+    # Later rollouts use what came before them: 100, then the root mean square of 100 and 700.
+    expected = [0] * silent_steps + [1] * 4 + [7] * 4 + [1.4] * 4
+    np.testing.assert_allclose(np.ravel(scaled), expected, rtol=1e-6)
 
 
 def test_rewards_are_scaled_without_centring_and_clipped():

@@ -122,6 +122,10 @@ class Agent(keras.Model):
             rewards = tf.clip_by_value(rewards, -self.config.reward_clip, self.config.reward_clip)
         return rewards * self.config.reward_scale
 
+    def prime_reward_scale(self, reward_signal: tf.Tensor, valid: tf.Tensor) -> None:
+        if self.config.normalize_rewards:
+            self.reward_moments.prime(reward_signal, valid)
+
     def update_statistics(
         self, observation: Observation, reward_signal: tf.Tensor, valid: tf.Tensor
     ) -> None:

@@ -36,6 +36,17 @@ class RunningMoments(keras.Layer):
         for variable, value in zip(variables, merged, strict=True):
             variable.assign(value)
 
+    def prime(self, rows: tf.Tensor, valid: tf.Tensor) -> None:
+        """If nothing but zeros has been seen, take the moments of `rows`, and count none."""
+        blank = tf.equal(self.count.value, 0) | tf.reduce_all(tf.equal(self.root_mean_square(), 0))
+        none = tf.zeros_like(self.count.value)
+        _, *moments = statistics.merge_moments(
+            none, self.mean.value, self.variance.value, rows, valid
+        )
+        variables = (self.count, self.mean, self.variance)
+        for variable, value in zip(variables, (none, *moments), strict=True):
+            variable.assign(tf.where(blank, value, variable.value))
+
     def standardize(self, rows: tf.Tensor) -> tf.Tensor:
         mean = tf.cast(self.mean.value, tf.float32)
         # The floor follows the mean: a constant feature's rounding noise must not be blown up.

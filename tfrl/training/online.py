@@ -84,6 +84,10 @@ class OnPolicyLoop(OnlineLoop):
     steps_per_batch = 8192
 
     def learn(self, rollout: Experience, discounted_returns: tf.Tensor) -> None:
+        # A critic first fitted to raw returns would mislead the actor for many updates.
+        self.learner.prime_reward_scale(
+            *control.merge_leading_axes((discounted_returns, rollout.valid))
+        )
         self.tally.add_update(self.learner.train_step(rollout))
         # Afterwards, so that the update sees the states that the policy acted on.
         self._update_statistics(rollout, discounted_returns)
