@@ -52,6 +52,7 @@ _OFFLINE = {
     "replay": (_PENDULUM, -175, 3, "pendulum_replay.h5"),
     "mixed": (_PENDULUM, None, 3, Log("sac_pendulum", 40_000, random_share=0.5)),
     "hopper": ("Hopper-v5", None, 1, Log("half_trained_hopper", 200_000, sample=True)),
+    "good_hopper": ("Hopper-v5", None, 1, Log("nearly_trained_hopper", 200_000, sample=True)),
     "acrobot": ("Acrobot-v1", -326, 3, "acrobot_log.csv"),
 }
 ROWS = {
@@ -76,7 +77,9 @@ ROWS = {
     "forecast": Row(
         "rdpg", None, flags={"series": "germany_daily_power.csv", "column": "Consumption"}
     ),
-    "half_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 184_320}),
+    # The last validation at which the return is under half of the finished agent's.
+    "half_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 133_120}),
+    "nearly_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 184_320}),
     **{
         f"{algo}_{name}": Row(algo, env, target if algo == "bcq" else None, seeds, {"dataset": log})
         for name, (env, target, seeds, log) in _OFFLINE.items()
