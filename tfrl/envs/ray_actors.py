@@ -3,10 +3,12 @@
 Both start without TensorFlow, which would cost each process seconds and half a gigabyte.
 """
 
-import concurrent.futures
 import contextlib
+import itertools
 import os
+import queue
 import sys
+import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NamedTuple
@@ -28,9 +30,12 @@ _MOST_LOSSES = 3
 
 
 class Progress(NamedTuple):
-    """Since the last report. An answer is those rows' records, or a packed exception."""
+    """Since the last report. An answer says whether it is the rows' records or an exception.
 
-    answers: list[tuple[slice, np.ndarray | bytes]]
+    Arrays travel as bytes, which Ray passes on several times faster than it pickles them.
+    """
+
+    answers: list[tuple[slice, tuple[bool, bytes]]]
     replaced: list[slice]
     late: list[slice]
 
@@ -69,15 +74,15 @@ class ThreadedCopies:
     """An actor's share. Each copy keeps a thread of its own, so that their waits overlap."""
 
     def __init__(self, job: bytes, rows: slice) -> None:
-        make, survey = cloudpickle.loads(job)
-        self._records = np.zeros(rows.stop - rows.start, survey.record)
-        self._threads = [concurrent.futures.ThreadPoolExecutor(1) for _ in self._records]
-        self._copies = [
-            Copies(
-                [thread.submit(make).result()], survey, self._records[row:][:1], rows.start + row
-            )
-            for row, thread in enumerate(self._threads)
-        ]
+        self._make, self._survey = cloudpickle.loads(job)
+        self._records = np.zeros(rows.stop - rows.start, self._survey.record)
+        self._first = rows.start
+        # Bare queues, since a pool's futures cost more than a fast simulator's step.
+        self._orders: list[queue.SimpleQueue] = [queue.SimpleQueue() for _ in self._records]
+        self._errors: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+        for row in range(len(self._records)):
+            threading.Thread(target=self._keep_copy, args=(row,), daemon=True).start()
+            self._await(1)
 
     def run(self, method: str, arguments: tuple) -> np.ndarray:
         if method == "take_over":
@@ -87,12 +92,33 @@ class ThreadedCopies:
             cut["reached"], cut["truncated"], cut["lost"] = cut["fresh"], True, True
             return cut
         if method == "step":
-            (self._records["action"], self._records["idle"]), arguments = arguments, ()
+            for name, values in zip(("action", "idle"), arguments, strict=True):
+                column = self._records[name]
+                column[:] = np.frombuffer(values, column.dtype).reshape(column.shape)
+            arguments = ()
         if method != "start":
-            pairs = zip(self._threads, self._copies, strict=True)
-            for call in [thread.submit(copy.run, method, *arguments) for thread, copy in pairs]:
-                call.result()
+            for orders in self._orders:
+                orders.put((method, *arguments))
+            self._await(len(self._orders))
         return self._records
+
+    def _await(self, count: int) -> None:
+        for error in [self._errors.get() for _ in range(count)]:
+            if error is not None:
+                raise error
+
+    def _keep_copy(self, row: int) -> None:
+        copy, records = None, self._records[row : row + 1]
+        for order in itertools.chain([()], iter(self._orders[row].get, None)):
+            try:
+                if copy is None:
+                    copy = Copies([self._make()], self._survey, records, self._first + row)
+                else:
+                    copy.run(*order)
+            except BaseException as error:
+                self._errors.put(error)
+            else:
+                self._errors.put(None)
 
 
 def _actor_class() -> type:
@@ -113,9 +139,9 @@ def _actor_class() -> type:
 
             try:
                 self._copies = self._copies or ray_actors.ThreadedCopies(self._job, self._rows)
-                return self._copies.run(method, arguments)  # type: ignore[attr-defined]
+                return True, self._copies.run(method, arguments).tobytes()  # type: ignore[attr-defined]
             except Exception as error:
-                return remote_errors.pack(error)
+                return False, remote_errors.pack(error)
 
     return EnvironmentWorker
 
@@ -143,7 +169,9 @@ class _Fleet:
         elif method == "reset":
             self._seeds = np.random.default_rng(arguments[0])
         for index, (actor, rows) in enumerate(zip(self._actors, self._shares, strict=True)):
-            own = tuple(each[rows] for each in arguments) if method == "step" else arguments
+            own = arguments
+            if method == "step":
+                own = tuple(each[rows].tobytes() for each in arguments)
             self._calls[actor.run.remote(method, own)] = index
 
     def wait(self) -> Progress:

@@ -154,10 +154,10 @@ class RayCopies:
                 f"{_who([rows])} was lost, so its episodes were cut and another takes over.",
                 stacklevel=1,
             )
-        for rows, answer in progress.answers:
-            if isinstance(answer, bytes):
+        for rows, (succeeded, answer) in progress.answers:
+            if not succeeded:
                 raise remote_errors.unpack(answer, _who([rows]))
-            self.records[rows] = answer
+            self.records[rows] = np.frombuffer(answer, self.records.dtype)
         return progress.late
 
 
