@@ -65,6 +65,10 @@ def _untuned(algo: str, name: str, target: float, episodes: int = 100) -> Row:
     return Row(algo, task.without_preset, target, flags=given, episodes=episodes)
 
 
+def _unfinished_hopper(steps: int) -> Row:
+    return Row("trpo", "Hopper-v5", seeds=1, flags={"steps": steps, "eval_interval": 25_000})
+
+
 _PENDULUM, _BLIND = "Pendulum-v1", "tfrl/PendulumNoVelocity-v0"
 _BLIND_CARTPOLE, _REPEAT = "tfrl/CartPoleNoVelocity-v0", "benchmarks.tasks:RepeatPreviousEasy-v0"
 _BITS, _MAZE = "benchmarks.tasks:BitFlip15-v0", "benchmarks.tasks:PointMaze-v0"
@@ -183,8 +187,8 @@ ROWS = {
         "rdpg", None, flags={"series": "airline_passengers.csv", "column": "Passengers"}
     ),
     # The last validation at which the return is under half of the finished agent's.
-    "half_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 133_120}),
-    "nearly_trained_hopper": Row("trpo", "Hopper-v5", seeds=1, flags={"steps": 184_320}),
+    "half_trained_hopper": _unfinished_hopper(133_120),
+    "nearly_trained_hopper": _unfinished_hopper(184_320),
     **dict(_offline_rows()),
 }
 

@@ -177,6 +177,13 @@ def test_every_preset_is_valid_and_yields_to_a_flag(algo):
         assert plan.settings["decay_steps"] in (None, 77)
 
 
+@pytest.mark.parametrize(
+    ("given", "interval"), [({}, 8000), ({"steps": 2000}, 100), ({"steps": 10**6}, 8000)]
+)
+def test_a_run_of_a_chosen_length_is_validated_at_least_20_times(given, interval):
+    assert Plan.make("a2c", given).run.eval_interval == interval
+
+
 def test_forecasting_a_series_that_leaves_its_training_range(command):
     values = 500 + 20 * np.arange(200) + 100 * (np.arange(200) % 2)
     rows = "".join(f"{day},{value}\n" for day, value in enumerate(values))

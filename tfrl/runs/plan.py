@@ -18,6 +18,7 @@ from tfrl.errors import InputError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 
 _PATHS = ("dataset", "series", "init_from", "export_dir")
+_EPOCHS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Plan:
         settings = {name: value for name, value in preset.items() if name not in for_run}
         if "steps" in run and settings.get("decay_steps", 0) == for_run.get("steps"):
             settings["decay_steps"] = run["steps"]
+        if "steps" in run and run["steps"] < _EPOCHS * for_run.get("eval_interval", 0):
+            del for_run["eval_interval"]
         plan = cls(algo, RunSettings.from_dict(for_run | run), {}).with_execution(**how)._settled()
         if plan.run.init_from:
             settings = plan._going_on_from(load_agent(plan.run.init_from), settings, chosen)
@@ -107,7 +110,7 @@ class Plan:
         """With defaults that depend on other settings filled in, so that a resume keeps them."""
         plan = self.with_run(
             export_dir=self.run.export_dir or f"saved_models/{self.name}",
-            eval_interval=self.run.eval_interval or -(-self.run.steps // 20),
+            eval_interval=self.run.eval_interval or -(-self.run.steps // _EPOCHS),
         )
         paths = {name: Path(value) for name in _PATHS if (value := getattr(plan.run, name))}
         # A dataset that is neither a path nor a glob is a Minari id.

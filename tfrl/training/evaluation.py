@@ -10,8 +10,9 @@ import tensorflow as tf
 
 from tfrl.envs.bridge import Bridge, Outcome
 from tfrl.envs.info import SUCCESS, InfoTracker, Watches
-from tfrl.envs.making import Env, open_for_scoring
+from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.spaces import MASK, Observation
+from tfrl.envs.twins import TWINS
 from tfrl.errors import InputError, TfrlError
 
 SCORING_SEED = 10_000
@@ -20,6 +21,8 @@ VALIDATION_SEED = 1_000_000
 # Where an environment has no time limit of its own.
 LONGEST_EPISODE = 10_000
 MOST_ENVS = 25
+# Of classic control, whose copies cost no memory, and step faster than a policy answers.
+_MOST_SMALL_ENVS = 128
 _MOST_ATTEMPTS = 5
 
 
@@ -166,5 +169,7 @@ def score(
     policy: Policy, env: Env, episodes: int, seed: int = SCORING_SEED, watches: Watches = (SUCCESS,)
 ) -> dict[str, float]:
     """`play`, in copies of `env` side by side."""
-    with contextlib.closing(open_for_scoring(env, int(np.clip(episodes, 1, MOST_ENVS)))) as bridge:
+    name = env.env if isinstance(env, EnvConfig) and env.vectorization == "sync" else env
+    most = _MOST_SMALL_ENVS if isinstance(name, str) and name in TWINS else MOST_ENVS
+    with contextlib.closing(open_for_scoring(env, int(np.clip(episodes, 1, most)))) as bridge:
         return play(policy, bridge, episodes, seed, watches=watches)
