@@ -72,7 +72,7 @@ def test_text_becomes_choices_whose_labels_travel(csv, tmp_path):
     stored = Spaces.from_config(
         Spaces(dataset.observation_space, dataset.action_space).get_config()
     )
-    agent = AgentSpaces(stored.observation, stored.action)
+    agent = AgentSpaces(stored)
     later = "temp,sky,flow,action,reward,done 1,sun,5,shut,1,1"
     again = csv(later, columns=columns, env=agent)
     assert (again.actions.tolist(), again.observations["sky"].tolist()) == ([1], [1])
@@ -95,7 +95,7 @@ def test_yes_and_no_keep_their_places_among_an_agents_labels(csv):
 
 def test_text_actions_need_their_numbers_to_meet_an_environment_or_a_mask(csv):
     rows = "obs,action,reward,done,can_up,can_down 1,up,1,0,1,0 2,down,1,1,1,1"
-    env = AgentSpaces(ONE, spaces.Discrete(2))
+    env = AgentSpaces(Spaces(ONE, spaces.Discrete(2)))
     with pytest.raises(InputError, match="`action_labels="):
         csv(rows, env=env)
     assert csv(rows, env=env, action_labels="up,down").actions.tolist() == [0, 1]
@@ -121,7 +121,7 @@ def test_demonstrations_need_no_rewards(csv, tmp_path):
 def test_a_column_named_after_a_key_fills_that_key(csv):
     rows = "p0,p1,stock,max_stock,day,action,reward,done 1,2,30,40,4,0.5,1,1"
     space = spaces.Dict(stock=ONE, pipeline=spaces.Box(0, 99, (2,)), day=spaces.Discrete(7))
-    env = AgentSpaces(space, ONE)
+    env = AgentSpaces(Spaces(space, ONE))
     seen = csv(rows, columns="observations=p0+p1+stock+day", env=env).observations
     assert {key: value.ravel().tolist() for key, value in seen.items()} == {
         "pipeline": [1, 2],

@@ -63,6 +63,15 @@ def test_a_workbook_with_a_cover_a_title_and_dates(tmp_path, pairs):
     assert pairs(load_dataset(tmp_path / "log.xlsx", columns="step=day")) == [(3, 4), (1.5, 2)]
 
 
+def test_a_formula_that_failed_is_named_only_in_a_column_in_use(tmp_path):
+    frame = pd.DataFrame({"obs": [1, 2], "action": [0, 1], "done": [0, 1], "ratio": ["#N/A", 1]})
+    frame.to_excel(tmp_path / "log.xlsx", index=False)
+    assert len(load_dataset(tmp_path / "log.xlsx")) == 2
+    frame.assign(obs=[1, "#DIV/0!"]).to_excel(tmp_path / "log.xlsx", index=False)
+    with pytest.raises(InputError, match="column 'obs', row 3: '#ERROR' is not a number"):
+        load_dataset(tmp_path / "log.xlsx")
+
+
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 @pytest.mark.parametrize(("name", "action"), [("Température", "a"), ("heat", "arrêt")])
 def test_another_encoding_is_asked_for_by_name(tmp_path, encoding, name, action):

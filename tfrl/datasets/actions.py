@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 from tfrl.datasets import space_inference
 from tfrl.datasets.dataset import RowError, abbreviate, choice_places, count_choices
+from tfrl.datasets.names import normalize
 from tfrl.datasets.observations import sorted_labels
 from tfrl.datasets.role_values import Column, RoleValues
 from tfrl.datasets.space_inference import LoadOptions
-from tfrl.datasets.tables import normalize
 from tfrl.envs.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
 from tfrl.errors import InputError, argument
 

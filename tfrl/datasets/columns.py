@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tfrl.datasets.dataset import abbreviate
-from tfrl.datasets.tables import FILE, Table, normalize
+from tfrl.datasets.names import normalize
+from tfrl.datasets.tables import FILE, Table
 from tfrl.errors import InputError, argument
 
 Columns = dict[str, tuple[str, ...]]

@@ -12,6 +12,7 @@ import gymnasium
 from tfrl.datasets.dataset import Dataset, check_action_space
 from tfrl.datasets.space_inference import ActionRange, LoadOptions
 from tfrl.envs.labels import LabelledDiscrete
+from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError, argument
 
 if TYPE_CHECKING:
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 class AgentSpaces(gymnasium.Env):
     """Stands in for `env` where the spaces are a saved agent's, so that messages say so."""
 
-    def __init__(self, observation_space: gymnasium.Space, action_space: gymnasium.Space) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+    def __init__(self, spaces: Spaces) -> None:
+        self.observation_space, self.action_space = spaces.observation, spaces.action
+        self.columns = spaces.columns
 
 
 def load_dataset(
@@ -78,8 +80,9 @@ def load_dataset(
                 observation_space=made.observation_space,
                 action_space=made.action_space,
                 time_limit=limit or _time_limit(made),
-                source="the agent" if isinstance(made, AgentSpaces) else "`env`",
             )
+        if isinstance(env, AgentSpaces):
+            options = dataclasses.replace(options, source="the agent", known_columns=env.columns)
     if action_labels is not None:
         options = _with_labels(options, action_labels)
 

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.datasets.dataset import RowError, abbreviate
+from tfrl.datasets.names import normalize
 from tfrl.datasets.role_values import Column
 from tfrl.datasets.space_inference import unflatten_columns
-from tfrl.datasets.tables import normalize
 from tfrl.envs.labels import LabelledDiscrete, labels_by_part
 from tfrl.envs.leaves import Nested, flat_size, leaves
 from tfrl.errors import InputError

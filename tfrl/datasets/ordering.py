@@ -9,8 +9,9 @@ import numpy as np
 from tfrl.datasets.columns import CLOCKS, ID_ROLES
 from tfrl.datasets.dataset import RowError
 from tfrl.datasets.dates import count_skipped, runs_backwards
+from tfrl.datasets.names import normalize
 from tfrl.datasets.role_values import END_FLAGS, RoleValues
-from tfrl.datasets.tables import Table, normalize
+from tfrl.datasets.tables import Table
 from tfrl.errors import InputError, argument
 
 

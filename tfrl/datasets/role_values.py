@@ -8,7 +8,8 @@ import numpy as np
 from tfrl.datasets.cells import Text, matches
 from tfrl.datasets.columns import ID_ROLES, MASK_ROLES, SPACE_ROLES, VECTOR_ROLES, Columns
 from tfrl.datasets.dataset import RowError, abbreviate, any_in_row
-from tfrl.datasets.tables import Table, normalize
+from tfrl.datasets.names import normalize
+from tfrl.datasets.tables import Table
 from tfrl.errors import InputError, argument
 
 END_FLAGS = ("terminals", "timeouts", "done", "episode_ends", "final_rows")

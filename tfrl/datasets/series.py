@@ -9,8 +9,9 @@ import numpy as np
 
 from tfrl.datasets.columns import CLOCKS, matching
 from tfrl.datasets.dates import count_skipped, runs_backwards
+from tfrl.datasets.names import normalize
 from tfrl.datasets.sources import read_table
-from tfrl.datasets.tables import Table, normalize
+from tfrl.datasets.tables import Table
 from tfrl.errors import InputError, argument
 
 _COUNTERS = (*CLOCKS, "year", "month", "week", "day", "period", "step", "t")

@@ -67,6 +67,8 @@ def read_workbook(path: Path, is_wanted: IsWanted) -> list[Part]:
         unpacked = sum(member.file_size for member in archive.infolist())
     check_memory(path, unpacked / 4, 0, text=3 * unpacked)
     sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    # Pandas gives NaN for a cell that shows an error, such as #DIV/0!.
+    sheets = {title: sheet.fillna("#ERROR") for title, sheet in sheets.items()}
     ranks = {
         title: _rank_header(sheet[:_HEAD_LINES].to_numpy().tolist(), is_wanted)
         for title, sheet in sheets.items()

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from tfrl.datasets.names import Names
 from tfrl.envs.leaves import Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 from tfrl.errors import InputError
 
@@ -29,6 +30,7 @@ class LoadOptions:
     action_range: ActionRange | None
     step_gaps: str | None = None
     source: str = "`env`"
+    known_columns: Names = dataclasses.field(default_factory=dict)
 
 
 def fit_actions(

@@ -12,6 +12,7 @@ from tfrl.datasets.columns import SPACE_ROLES, Columns, assign_roles
 from tfrl.datasets.dataset import Dataset, RowError, any_in_row
 from tfrl.datasets.episodes import find_episodes, find_transitions, says_where_episodes_end
 from tfrl.datasets.header import Header, column_names, join_headers, read_header
+from tfrl.datasets.names import in_order_of
 from tfrl.datasets.ordering import order_rows
 from tfrl.datasets.role_values import PROBABILITY_ROLES, RoleValues, read_roles
 from tfrl.datasets.space_inference import LoadOptions, check_scale
@@ -31,6 +32,10 @@ def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset
     if patterns.keys() & {*SPACE_ROLES, "rewards"}:
         header = None  # It describes other columns than the user's.
     roles = assign_roles(table, _saved_columns(table, header) | patterns)
+    for role, known in options.known_columns.items():
+        if (ordered := in_order_of(known, roles[role])) and ordered != roles[role]:
+            patterns = patterns | {role: ordered}
+            roles = assign_roles(table, patterns)
     values = read_roles(table, roles, patterns, _known_labels(options))
     with _locate_errors(table):
         dataset = _to_dataset(table, values, patterns, header, options)

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import dataclasses
 import functools
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ import pyarrow.compute as pc
 from tfrl.datasets.cells import NAME_THE_ENCODING, CellError, Text, to_numbers, to_text
 from tfrl.datasets.dataset import abbreviate
 from tfrl.datasets.dates import to_seconds
+from tfrl.datasets.names import normalize
 from tfrl.errors import InputError
 from tfrl.memory import available_memory
 
@@ -30,11 +30,6 @@ _READ_ERRORS = (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile, zl
 
 Cells: TypeAlias = np.ndarray | pa.Array | pa.ChunkedArray
 T = TypeVar("T")
-
-
-def normalize(name: str) -> str:
-    """A name without its letter case, spaces and punctuation. s' is s_prime."""
-    return re.sub(r"[\W_]+", "", re.sub(r"(?<=\w)'(?![^\W\d_])", "prime", name.casefold()))
 
 
 @dataclasses.dataclass(frozen=True)

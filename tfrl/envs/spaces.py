@@ -1,8 +1,8 @@
 """An agent's spaces, and its raw observations as named tensors."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -39,11 +39,15 @@ def looks_like_image(space: Space) -> bool:
 
 @dataclass(frozen=True)
 class Spaces:
-    """What an agent sees and does. `masked` says that an action mask comes with observations."""
+    """What an agent sees and does. `masked` says that an action mask comes with observations.
+
+    `columns` names the parts of observations and actions, where a log's header did.
+    """
 
     observation: Space
     action: Space
     masked: bool = False
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         paths = list(self._by_path)
@@ -110,9 +114,10 @@ class Spaces:
             "observation": space_to_config(self.observation),
             "action": space_to_config(self.action),
             "masked": self.masked,
+            **({"columns": dict(self.columns)} if self.columns else {}),
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
-        return cls(observation, action, config["masked"])
+        return cls(observation, action, config["masked"], config.get("columns", {}))

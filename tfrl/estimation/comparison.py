@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tfrl.data.experience import Experience, from_logged
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.names import require_same_places
 from tfrl.envs.leaves import Nested
 from tfrl.envs.spaces import MASK, Observation, Spaces
 from tfrl.errors import InputError
@@ -103,6 +104,7 @@ def compare(agent: Candidate, dataset: Dataset, gamma: float, sample: bool) -> C
 def _check(spaces: Spaces, dataset: Dataset) -> None:
     # A log's own action space may be only the range of what it happened to hold.
     spaces.check_same(Spaces(dataset.observation_space, spaces.action, spaces.masked))
+    require_same_places(spaces.columns, dataset.columns)
     codec, actions = spaces.actions, dataset.actions
     discrete = Spaces(dataset.observation_space, dataset.action_space).actions.discrete
     if discrete != codec.discrete or actions.shape[1:] != codec.space.shape:

@@ -104,7 +104,7 @@ class DatasetSettings(EnvSettings):
         with contextlib.ExitStack() as opened:
             env = opened.enter_context(self.env_config().make()) if self.env else None
             if env is None and spaces is not None:
-                env = AgentSpaces(spaces.observation, spaces.action)
+                env = AgentSpaces(spaces)
             return load_dataset(
                 str(self.dataset),
                 columns=self.columns,

@@ -1,5 +1,6 @@
 """A checkpoint on disk: an .npz of named arrays, beside a description of the run that made it."""
 
+import dataclasses
 import json
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -102,7 +103,7 @@ def _describe(loop: Loop, log: str | None) -> dict[str, Any]:
     return {
         "algorithm": type(learner).__name__,
         "settings": learner.config.to_dict(),
-        "spaces": learner.spaces.get_config(),
+        "spaces": dataclasses.replace(learner.spaces, columns={}).get_config(),
         "log": log,
         "shapes": {name: list(_variable(part).shape) for name, part in _state(loop).items()},
     }

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.data import stream
 from tfrl.data.experience import Experience, from_logged
 from tfrl.data.specs import RolloutSpec, TransitionSpec
+from tfrl.datasets import names
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.making import Env, open_for_training
 from tfrl.envs.spaces import Spaces
@@ -58,7 +59,9 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
         )
     masked = dataset.action_masks is not None
     _require_same_masking(learner, masked)
-    adopt(learner, Spaces(dataset.observation_space, dataset.action_space, masked))
+    columns = names.worth_keeping(dataset.columns)
+    adopt(learner, Spaces(dataset.observation_space, dataset.action_space, masked, columns))
+    names.require_same_places(learner.spaces.columns, dataset.columns)
     return from_logged(learner.spaces, vars(dataset))
 
 
