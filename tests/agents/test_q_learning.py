@@ -124,6 +124,23 @@ def test_pqn_fits_lambda_returns():
     assert float(agent.train_step(rollout)["critic_loss"]) == pytest.approx(np.mean(expected**2))
 
 
+@pytest.mark.parametrize("time_limit", [5, 500])
+def test_pqn_bootstraps_from_the_true_next_observation(time_limit):
+    agent, ends = small("pqn", "eager", num_envs=2, rollout_steps=32, normalize_rewards=False), []
+    step = agent.train_step
+
+    def check(rollout):
+        going = ~rollout.terminated.numpy()
+        expected = agent.value(rollout.next_observation["observation"].numpy()[going])
+        np.testing.assert_allclose(agent.next_values(rollout)[going], expected, atol=1e-5)
+        ends.append(rollout.ended[:-1].numpy().sum())
+        return step(rollout)
+
+    agent.train_step = check
+    agent.fit(tfrl.EnvConfig("CartPole-v1", max_episode_steps=time_limit), steps=128, verbose=0)
+    assert len(ends) == 2 and min(ends) > 0
+
+
 @pytest.mark.parametrize("algo", ["dqn", "td3", "sac"])
 def test_n_steps_and_priorities_find_the_true_values(algo):
     quiet = {"temperature": 1e-6, "tune_temperature": False} if algo == "sac" else {}

@@ -7,8 +7,9 @@ import tensorflow as tf
 from tfrl.agents.config import AgentConfig
 from tfrl.agents.q_learning import QLearningAgent, QLearningSettings
 from tfrl.agents.registry import register
-from tfrl.data.experience import Experience
+from tfrl.data.experience import Decision, Experience
 from tfrl.data.specs import RolloutSpec
+from tfrl.envs.spaces import Observation
 from tfrl.networks.network import Logs, Network
 from tfrl.ops import control, returns, statistics
 from tfrl.ops.control import Minibatches
@@ -55,13 +56,33 @@ class PQN(QLearningAgent):
         config, rows = self.config, self.config.num_envs * self.config.rollout_steps
         return config.update_epochs * Minibatches.per_epoch(rows, config.batch_size) / rows
 
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        values = self.critic.of_every_choice(self.states(observation))
+        decision = self.explore_by(values, observation, state, seeds)
+        return decision._replace(extras={"value": self.best_value(values, observation)})
+
+    def next_values(self, rollout: Experience) -> tf.Tensor:
+        """max Q(s', a) at each step that did not terminate, [T, N]."""
+
+        def from_acting() -> tf.Tensor:
+            last = self.estimate_value(
+                {k: v[-1] for k, v in rollout.next_observation.items()}, None
+            )
+            return tf.concat([rollout.extras["value"][1:], last[None]], axis=0)
+
+        def anew() -> tf.Tensor:
+            reached = control.merge_leading_axes(rollout.next_observation)
+            return tf.reshape(self.estimate_value(reached, None), rollout.reward.shape)
+
+        if "value" not in rollout.extras:
+            return anew()
+        # Nothing acts on the last observation of a truncated episode.
+        return tf.cond(tf.reduce_any(rollout.truncated[:-1]), anew, from_acting)
+
     def targets(self, rollout: Experience) -> tf.Tensor:
-        next_values = self.estimate_value(
-            control.merge_leading_axes(rollout.next_observation), None
-        )
         return returns.lambda_returns(
             self.scale_rewards(rollout.reward),
-            tf.reshape(next_values, rollout.reward.shape),
+            self.next_values(rollout),
             rollout.terminated,
             rollout.truncated,
             self.config.gamma,

@@ -75,6 +75,11 @@ class QLearningAgent(Agent):
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         values = self.critic.of_every_choice(self.states(observation))
+        return self.explore_by(values, observation, state, seeds)
+
+    def explore_by(
+        self, values: tf.Tensor, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
+    ) -> Decision:
         keep = 1 - 1 / self.config.random_run_steps
 
         def choose() -> list[tf.Tensor]:

@@ -173,6 +173,9 @@ class ReplayLoop(OnlineLoop):
             )
         super().__init__(learner, execution, envs, learner.config.rollout_steps)
         self.replays, self.replay = replays, replays.open(envs)
+        if self.in_graph and learner.config.updates_per_step < 1:
+            # Compiled steps cost so little that a batch is measured by its updates.
+            self.steps_per_batch = round(self.steps_per_batch / learner.config.updates_per_step)
         self._goals = None
         self._fuses_updates = False
         if self.replay.hindsight:
