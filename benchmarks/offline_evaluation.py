@@ -3,7 +3,7 @@
     python -m benchmarks.offline_evaluation
 
 Each policy is linear, and they differ in how wrongly they weigh the pole's turning speed. The
-log is the middle one's, with a random action at three steps in ten.
+log is the second one's, with a random action at three steps in ten.
 """
 
 import gymnasium
@@ -16,7 +16,7 @@ from tfrl.training.evaluation import SCORING_SEED
 
 _ENV, _GAMMA, _EPISODES, _LOGGED_STEPS = "CartPole-v1", 0.99, 500, 50_000
 # The weights on the pole's turning speed, from the best policy to the worst.
-_DAMPINGS = (0.3, 0.02, 0.01, 0.0, -0.05)
+_DAMPINGS = (0.3, 0.01, 0.005, 0.0, -0.05)
 
 
 def linear_policy(damping: float) -> tfrl.BC:
@@ -27,11 +27,11 @@ def linear_policy(damping: float) -> tfrl.BC:
     return agent
 
 
-def true_return(agent: tfrl.Agent) -> float:
+def true_return(agent: tfrl.Agent, horizon: int) -> float:
     """Discounted. Each step of CartPole pays 1, so an episode's length gives it."""
     envs = gymnasium.make_vec(_ENV, _EPISODES, "vector_entry_point")
     observations, playing, total = envs.reset(seed=SCORING_SEED)[0], np.ones(_EPISODES, bool), 0.0
-    for time in range(500):
+    for time in range(horizon):
         total += _GAMMA**time * playing.mean()
         observations, _, terminated, truncated, _ = envs.step(agent.predict(observations))
         playing &= ~(terminated | truncated)
@@ -40,16 +40,17 @@ def true_return(agent: tfrl.Agent) -> float:
 
 def main(_: list[str]) -> None:
     policies = [linear_policy(damping) for damping in _DAMPINGS]
-    log = collect(policies[2].policy(), _ENV, _LOGGED_STEPS, noise=0.3, random_share=0, seed=0)
+    log = collect(policies[1].policy(), _ENV, _LOGGED_STEPS, noise=0.3, random_share=0, seed=0)
     methods = ("fitted_q", "weighted_importance_sampling", "doubly_robust")
     print(f"| Damping | True return | {' | '.join(methods)} | Verdict |\n|{' --- |' * 6}")
     for damping, agent in zip(_DAMPINGS, policies, strict=True):
         found = tfrl.estimate_return(agent, log)
         shown = "{value:.1f} ({low:.1f} to {high:.1f})"
         cells = [shown.format_map(found[name]) if name in found else "none" for name in methods]
-        row = [str(damping), f"{true_return(agent):.1f}", *cells, found.verdict]
+        row = [str(damping), f"{true_return(agent, found.horizon):.1f}", *cells, found.verdict]
         print(f"| {' | '.join(row)} |", flush=True)
     print(f"\nThe log's own return is {found.logged.value:.1f}, over {found.episodes} episodes.")
+    print(f"Every return is over its horizon, {found.horizon} steps.")
 
 
 if __name__ == "__main__":
