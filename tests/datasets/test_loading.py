@@ -210,12 +210,19 @@ def test_an_environment_gives_the_spaces_and_the_limit(load):
         ({"action": [0, 2]}, {"env": Plant(action_space=spaces.Discrete(2))}),
         ({}, {"action_type": "discrete"}),
         ({}, {"action_range": (0, 1)}),
-        ({}, {"env": "NoSuchTask-v0"}),
     ],
 )
 def test_data_at_odds_with_the_environment_is_refused(load, log, options):
     with pytest.raises(InputError, match=r"`env[`=]"):
         load(2, log | {"terminals": flags(2, 1)}, **{"env": Plant()} | options)
+
+
+def test_env_is_any_id_that_fit_takes(load):
+    log = {"obs": np.zeros((2, 4)), "action": [0, 1], "terminals": flags(2, 1)}
+    by_class = "gymnasium.envs.classic_control:CartPoleEnv"
+    assert load(2, log, env=by_class).action_space == spaces.Discrete(2)
+    with pytest.raises(InputError, match="Cannot make NoSuchTask-v0"):
+        load(2, log, env="NoSuchTask-v0")
 
 
 def test_a_group_of_observations_goes_to_a_dict_space_by_name(load):

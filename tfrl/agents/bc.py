@@ -7,15 +7,12 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.config import ActorSettings
-from tfrl.agents.offline import OfflineAgent, OfflineConfig
+from tfrl.agents.offline import CloningAgent, OfflineConfig
 from tfrl.agents.registry import register
-from tfrl.data.experience import Decision, Transitions
+from tfrl.data.experience import Transitions
 from tfrl.datasets.dataset import Dataset
-from tfrl.envs.spaces import Observation
 from tfrl.networks.actor import Actor
 from tfrl.networks.network import Logs, Network
-from tfrl.networks.tower import Tower
-from tfrl.ops.distributions import Distribution
 from tfrl.training.sources import Source
 
 
@@ -24,7 +21,7 @@ class BCConfig(ActorSettings, OfflineConfig):
 
 
 @register("bc")
-class BC(OfflineAgent):
+class BC(CloningAgent):
     """Maximises the likelihood of the logged actions, whatever their rewards.
 
     The actor minimises -log pi(a | s).
@@ -53,17 +50,6 @@ class BC(OfflineAgent):
                 stacklevel=2,
             )
         return super().fit(x, **arguments)
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
-
-    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
-        return self.actor.distribution(self.policy_inputs(observation))
-
-    def decide(
-        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
-    ) -> Decision:
-        return self.choose(self.distribution(observation, state), seeds)
 
     def train_step(self, batch: Transitions) -> Logs:
         inputs, taken = (

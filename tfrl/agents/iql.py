@@ -7,15 +7,13 @@ import tensorflow as tf
 
 from tfrl.agents.config import ActorSettings
 from tfrl.agents.off_policy import OffPolicyConfig
-from tfrl.agents.offline import OfflineAgent, OfflineConfig
+from tfrl.agents.offline import CloningAgent, OfflineConfig
 from tfrl.agents.registry import register
 from tfrl.data.experience import Decision, Transitions
 from tfrl.envs.spaces import Observation
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.tower import Tower
-from tfrl.ops.distributions import Distribution
 from tfrl.settings import Option
 
 
@@ -31,7 +29,7 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
 
 
 @register("iql")
-class IQL(OfflineAgent):
+class IQL(CloningAgent):
     """Learns values from the logged actions alone, and clones the better ones more.
 
     With the advantage u = min Q'(s, a) - V(s), the value network minimises |expectile - [u < 0]|
@@ -61,17 +59,6 @@ class IQL(OfflineAgent):
         self.value_critic = Critic(**self.factory.arguments("value"))
         self.value_critic(states)
         return [self.actor, self.critic, self.value_critic]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
-
-    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
-        return self.actor.distribution(self.policy_inputs(observation))
-
-    def decide(
-        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
-    ) -> Decision:
-        return self.choose(self.distribution(observation, state), seeds)
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         """The replay must hold the action that the environment gets, as a log does."""

@@ -2,8 +2,15 @@
 
 from typing import ClassVar
 
+import tensorflow as tf
+
 from tfrl.agents.config import AgentConfig
 from tfrl.agents.off_policy import OffPolicyAgent, ReplayConfig
+from tfrl.data.experience import Decision
+from tfrl.envs.spaces import Observation
+from tfrl.networks.actor import Actor
+from tfrl.networks.tower import Tower
+from tfrl.ops.distributions import Distribution
 from tfrl.settings import Rate, Units
 
 
@@ -18,3 +25,20 @@ class OfflineAgent(OffPolicyAgent):
     """The commands train it on `--dataset`, and use `--env` only to score it."""
 
     config_class: ClassVar[type[AgentConfig]] = OfflineConfig
+
+
+class CloningAgent(OfflineAgent):
+    """Acts by an actor that learns the likelihood of the logged actions."""
+
+    actor: Actor
+
+    def policy_tower(self) -> Tower:
+        return self.actor.tower
+
+    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
+        return self.actor.distribution(self.policy_inputs(observation))
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.choose(self.distribution(observation, state), seeds)

@@ -11,9 +11,10 @@ import gymnasium
 
 from tfrl.datasets.dataset import Dataset, check_action_space
 from tfrl.datasets.space_inference import ActionRange, LoadOptions
+from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.labels import LabelledDiscrete
 from tfrl.envs.spaces import Spaces
-from tfrl.errors import InputError, argument
+from tfrl.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,13 +74,13 @@ def load_dataset(
 
     options = LoadOptions(None, None, limit, action_type, action_range, step_gaps)
     if env is not None:
-        with _make(env) if isinstance(env, str) else contextlib.nullcontext(env) as made:
+        with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
             check_action_space(made.action_space)
             options = dataclasses.replace(
                 options,
                 observation_space=made.observation_space,
                 action_space=made.action_space,
-                time_limit=limit or _time_limit(made),
+                time_limit=limit or time_limit_of(made),
             )
         if isinstance(env, AgentSpaces):
             options = dataclasses.replace(options, source="the agent", known_columns=env.columns)
@@ -104,20 +105,3 @@ def _with_labels(options: LoadOptions, given: str | Sequence[str]) -> LoadOption
             f"`action_labels` gives {space}, but {options.source} gives {options.action_space}"
         )
     return dataclasses.replace(options, action_space=space)
-
-
-def _make(env_id: str) -> gymnasium.Env:
-    try:
-        return gymnasium.make(env_id)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"cannot make {argument('env', env_id)}: {error}") from error
-
-
-def _time_limit(env: gymnasium.Env) -> int | None:
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        # An environment that was wrapped by hand has a limit but no spec to read it from.
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=env.spec.max_episode_steps if env.spec else None)
