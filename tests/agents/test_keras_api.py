@@ -120,6 +120,16 @@ def test_xla_is_left_out_where_it_is_slow_or_wrong(layers, on_a_gpu, xla, monkey
     assert agent.jit_compile
 
 
+@pytest.mark.parametrize(
+    ("kind", "unroll", "xla"),
+    [(tfrl.TRPO, False, False), (tfrl.TRPO, True, True), (tfrl.PPO, False, True)],
+)
+def test_xla_is_left_out_where_a_loop_is_differentiated_twice(kind, unroll, xla):
+    agent = kind(bodies={"actor": keras.Sequential([keras.layers.GRU(2, unroll=unroll)])})
+    agent.build(Strict(Box(-1, 1, (3, 2))))
+    assert agent.jit_compile == xla
+
+
 @pytest.mark.parametrize("shape", [(40, 40), (4, 40, 40), (2, 8, 8, 3)])
 def test_images_get_a_cnn(shape):
     agent = small("a2c", "eager")

@@ -46,6 +46,7 @@ class Agent(Algorithm):
     """
 
     built: bool
+    _second_order = False  # Whether `train_step` differentiates a network twice.
 
     def __init__(
         self,
@@ -118,7 +119,8 @@ class Agent(Algorithm):
         self._choices, self._fusing = choices, False
         if jit_compile == "auto" and self.built and not run_eagerly:
             allowed, bodies = execution.xla_is_allowed(self), self.bodies.values()
-            jit_compile = allowed and execution.xla_suits(self, bodies, self.example()[0])
+            states = self.example()[0]
+            jit_compile = allowed and execution.xla_suits(self, bodies, states, self._second_order)
             self._fusing = allowed and not jit_compile
         xla = bool(jit_compile) and self.built and not run_eagerly
         super().compile(optimizer=None, jit_compile=xla, run_eagerly=run_eagerly)

@@ -54,6 +54,7 @@ class TRPO(OnPolicyAgent):
 
     config_class = TRPOConfig
     config: TRPOConfig
+    _second_order = True
 
     def build_networks(self) -> list[Network]:
         self.actor, self.critic = self.make_actor(), self.make_critic(members=self.config.critics)

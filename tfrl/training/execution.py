@@ -17,6 +17,8 @@ from tfrl.ops.direct_call import DirectCall
 _SLOW_ON_A_CPU = ("Conv", "DepthwiseConv")
 # On a GPU, XLA can make the gradients of these NaN. See `statistics.lowest`.
 _WRONG_ON_A_GPU = {"Min", "Max"}
+# For the second derivative of a loop, as in an RNN, XLA compiles the program anew at each update.
+_LOOPS = {"While", "StatelessWhile"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,9 +44,13 @@ def xla_is_allowed(model: keras.Layer) -> bool:
     return all(layer.supports_jit for layer in layers) and not is_op_determinism_enabled()
 
 
-def xla_suits(model: keras.Layer, bodies: Iterable[keras.Layer], states: States) -> bool:
+def xla_suits(
+    model: keras.Layer, bodies: Iterable[keras.Layer], states: States, second_order: bool
+) -> bool:
     """Whether XLA should compile `model`'s networks. A user's `bodies` may hold any op."""
     ops = {op for body in bodies for op in _ops_in(body, states)}
+    if second_order and ops & _LOOPS:
+        return False
     if devices.has_gpu():
         return not ops & _WRONG_ON_A_GPU
     layers = named_layers(model).values()
