@@ -65,8 +65,9 @@ def _untuned(algo: str, name: str, target: float, episodes: int = 100) -> Row:
     return Row(algo, task.without_preset, target, flags=given, episodes=episodes)
 
 
-def _unfinished_hopper(steps: int) -> Row:
-    return Row("trpo", "Hopper-v5", seeds=1, flags={"steps": steps, "eval_interval": 25_000})
+def _unfinished_hopper(score: float) -> Row:
+    """It stops at a score, because how far a number of steps gets depends on the processor."""
+    return Row("trpo", "Hopper-v5", seeds=1, flags={"target_return": score, "eval_interval": 8192})
 
 
 _PENDULUM, _BLIND = "Pendulum-v1", "tfrl/PendulumNoVelocity-v0"
@@ -186,9 +187,8 @@ ROWS = {
     "forecast_trend": Row(
         "rdpg", None, flags={"series": "airline_passengers.csv", "column": "Passengers"}
     ),
-    # The last validation at which the return is under half of the finished agent's.
-    "half_trained_hopper": _unfinished_hopper(133_120),
-    "nearly_trained_hopper": _unfinished_hopper(184_320),
+    "half_trained_hopper": _unfinished_hopper(1000),
+    "nearly_trained_hopper": _unfinished_hopper(3000),
     **dict(_offline_rows()),
 }
 
