@@ -32,6 +32,7 @@ _RENAMED = {
 _IMPLIED: dict[str, dict[str, Any]] = {
     "a2c": {"optimizer": "rmsprop", "standardize_advantages": False},
     "dqn": {"dueling": False, "layer_norm": False},
+    "iql": {"n_step": 1, "beta": 3.0},
     "ppo": {"standardize_advantages": True},
     "pqn": {"layer_norm": True},
     "cql": {"dueling": False, "max_gradient_norm": None},

@@ -160,6 +160,24 @@ def test_iqls_three_losses_on_literal_numbers():
     assert float(logs["critic_loss"]) == pytest.approx((1 + 0.25 + 3.5**2) / 3)
 
 
+def test_a_sum_of_rewards_stops_where_the_next_row_does_not_follow():
+    log = tfrl.Dataset(
+        observations=[[0], [1], [5], [6]],
+        actions=[0, 1, 0, 1],
+        rewards=[1, 10, 100, 1000],
+        next_observations=[[1], [2], [6], [7]],
+        terminated=[0, 0, 0, 0],
+        truncated=[0, 0, 0, 0],
+        observation_space=Box(0, 9, (1,)),
+        action_space=Discrete(2),
+    )
+    agent, batches = small("iql", "eager", gamma=0.5, batch_size=64), []
+    agent.train_step = lambda batch: batches.append(batch) or {}
+    agent.fit(log, steps=1, verbose=0)
+    sums = set(zip(batches[0].reward.numpy(), batches[0].discount.numpy(), strict=True))
+    assert sums == {(6, 0.25), (10, 0.5), (600, 0.25), (1000, 0.5)}
+
+
 def test_cqls_penalty_and_target_leave_forbidden_actions_out():
     agent = frozen("cql", Discrete(3), masked=True, dueling=False, layer_norm=False)
     always([1.0, 2.0, 9.0], *agent.critic.towers, *agent.target_critic.towers)

@@ -40,7 +40,7 @@ _SINCE_FORMAT_2 = {
     "dqn": ("DQN", _REPLAY | {"n_step": 2, "priority_exponent": 0.5}, "cart"),
     "pqn": ("PQN", _ROLLOUTS | {"batch_size": 4}, "cart"),
     "ppo-memory": ("PPO", _ROLLOUTS | {"memory_units": 4, "update_epochs": 2}, "twin"),
-    "iql": ("IQL", {"batch_size": 8}, "log"),
+    "iql": ("IQL", {"batch_size": 8, "n_step": 1, "beta": 3.0}, "log"),
     "cql": ("CQL", {"batch_size": 8}, "choices"),
 }
 NAMES = {"1": list(RUNS), "2": [*_SINCE_FORMAT_2, "a2c", "sac", "td3-bodies"]}

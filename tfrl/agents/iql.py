@@ -20,11 +20,12 @@ from tfrl.settings import Option
 class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
     batch_size: int = 256
     tau: float = 0.02
+    n_step: int = 5
     critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
     expectile: Annotated[
         float, Option("0.5 values the log's own policy, and 1 its best actions.", 0.5, at_most=1)
     ] = 0.7
-    beta: Annotated[float, Option("Multiplies advantages in their weights; 0 is cloning.", 0)] = 3.0
+    beta: Annotated[float, Option("Multiplies advantages in their weights; 0 is cloning.", 0)] = 1.0
     weight_cap: Annotated[float, Option("The largest weight of one step.", 1)] = 100.0
 
 

@@ -193,6 +193,22 @@ def any_in_row(flags: np.ndarray) -> np.ndarray:
     return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
+def find_jumps(
+    space: spaces.Space, current: Nested, following: Nested, rows: np.ndarray
+) -> np.ndarray:
+    """For each of `rows`, whether its next observation is other than the next row's."""
+    jumps = np.zeros(len(rows), bool)
+    for keys in leaves(space):
+        seen, reached = pick(current, keys), pick(following, keys)
+        # In blocks, since comparing takes several copies.
+        block = max(1, 2**18 // seen[0].size)
+        for start in range(0, len(rows) - 1, block):
+            part = rows[start : start + block + 1]
+            differs = ~np.isclose(reached[part[:-1]], seen[part[1:]], rtol=1e-6)
+            jumps[start : start + len(differs)] |= any_in_row(differs)
+    return jumps
+
+
 def sum_by_episode(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.r_[True, ends[:-1]])
     return np.add.reduceat(values, starts, dtype=np.float64)

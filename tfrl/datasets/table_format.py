@@ -9,7 +9,7 @@ from gymnasium import spaces
 from tfrl.datasets import observations
 from tfrl.datasets.actions import Actions, read_actions, read_mask, read_probabilities
 from tfrl.datasets.columns import SPACE_ROLES, Columns, assign_roles
-from tfrl.datasets.dataset import Dataset, RowError, any_in_row
+from tfrl.datasets.dataset import Dataset, RowError, find_jumps
 from tfrl.datasets.episodes import find_episodes, find_transitions, says_where_episodes_end
 from tfrl.datasets.header import Header, column_names, join_headers, read_header
 from tfrl.datasets.names import in_order_of
@@ -18,7 +18,7 @@ from tfrl.datasets.role_values import PROBABILITY_ROLES, RoleValues, read_roles
 from tfrl.datasets.space_inference import LoadOptions, check_scale
 from tfrl.datasets.tables import Table
 from tfrl.envs.labels import labels_by_part
-from tfrl.envs.leaves import Nested, leaves, map_leaves, pick
+from tfrl.envs.leaves import Nested, leaves, map_leaves
 from tfrl.errors import InputError
 
 _NO_REWARDS = (
@@ -74,7 +74,9 @@ def _to_dataset(
     jumps = None
     if has_next:
         # What tfrl saved marks every end already.
-        jumps = np.zeros_like(final) if header else _jumps(space, current, following, order.rows)
+        jumps = (
+            np.zeros_like(final) if header else find_jumps(space, current, following, order.rows)
+        )
     episodes = find_episodes(values, order, jumps, options.time_limit)
     if (stray := final & ~episodes.ends).any():
         raise RowError(used["actions"][0], int(order.rows[stray.argmax()]), "the value is missing")
@@ -163,20 +165,6 @@ def _read_observations(
         return space, seen, seen
     role = "next_observations"
     return space, seen, observations.fill_space(space, role, following, ~values.final, source)
-
-
-def _jumps(space: spaces.Space, current: Nested, following: Nested, rows: np.ndarray) -> np.ndarray:
-    """For each of `rows`, whether its next observation is other than the next row's."""
-    jumps = np.zeros(len(rows), bool)
-    for keys in leaves(space):
-        seen, reached = pick(current, keys), pick(following, keys)
-        # In blocks, since comparing takes several copies.
-        block = max(1, 2**18 // seen[0].size)
-        for start in range(0, len(rows) - 1, block):
-            part = rows[start : start + block + 1]
-            differs = ~np.isclose(reached[part[:-1]], seen[part[1:]], rtol=1e-6)
-            jumps[start : start + len(differs)] |= any_in_row(differs)
-    return jumps
 
 
 def _take(space: spaces.Space, batch: Nested, rows: np.ndarray) -> Nested:

@@ -5,13 +5,14 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.data import stream
 from tfrl.data.experience import Experience, from_logged
 from tfrl.data.specs import RolloutSpec, TransitionSpec
 from tfrl.datasets import names
-from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.dataset import Dataset, find_jumps
 from tfrl.envs.making import Env, open_for_training
 from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
@@ -62,7 +63,13 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
     columns = names.worth_keeping(dataset.columns)
     adopt(learner, Spaces(dataset.observation_space, dataset.action_space, masked, columns))
     names.require_same_places(learner.spaces.columns, dataset.columns)
-    return from_logged(learner.spaces, vars(dataset))
+    logged = vars(dataset)
+    if getattr(learner.batch_spec(), "n_step", 1) > 1:
+        # A sum of rewards must not run on into a row that does not follow, as in shuffled rows.
+        seen, reached = dataset.observations, dataset.next_observations
+        jumps = find_jumps(dataset.observation_space, seen, reached, np.arange(len(dataset)))
+        logged = logged | {"truncated": dataset.truncated | (jumps & ~dataset.terminated)}
+    return from_logged(learner.spaces, logged)
 
 
 def _open_logged(
@@ -83,7 +90,7 @@ def _open_logged(
     if not isinstance(spec, TransitionSpec) or spec.n_step > 1 or spec.priority_exponent:
         raise InputError(
             "A tf.data.Dataset gives single transitions in its own order, so sequences, `n_step` "
-            "and `priority_exponent` need a tfrl.Dataset."
+            "and `priority_exponent` need a tfrl.Dataset. For IQL, set `n_step=1`."
         )
     rows = stream.rows_of(source)
     first = stream.preview(rows)
