@@ -21,7 +21,17 @@ from tfrl.runs.plan import Plan
 SCORE = flags.DEFINE_float("score", 2000, "The validation return to reach.")
 STEPS = flags.DEFINE_integer("steps", 300_000, "The most steps for each side.")
 SEED = flags.DEFINE_integer("seed", 0, "The training seed.")
-_SAC = {"hidden_units": (128, 128), "num_envs": 4, "updates_per_step": 0.5, "learning_rate": 1e-3}
+_SAC = {
+    "hidden_units": (128, 128),
+    "num_envs": 4,
+    "updates_per_step": 0.5,
+    "n_step": 5,
+    "temperature": 0.02,
+    "learning_rate": 3e-4,
+    "critic_learning_rate": 1e-3,
+}
+# A policy that is already good moves slowly, so that a young critic cannot undo it.
+_GOING_ON = {"dataset_share": 0.5, "learning_rate": 1e-4}
 
 
 def curve(more: dict[str, object]) -> dict[int, int]:
@@ -38,7 +48,7 @@ def curve(more: dict[str, object]) -> dict[int, int]:
 def main(_: list[str]) -> None:
     offline = Path(scores.trained("iql_hopper", 0)["run_dir"], "final.keras")
     log = scores.data_file(scores.ROWS["iql_hopper"].flags["dataset"])
-    head_start = {"init_from": str(offline), "dataset": str(log), "dataset_share": 0.5}
+    head_start = {"init_from": str(offline), "dataset": str(log)} | _GOING_ON
     print(json.dumps({"from_the_log": curve(head_start), "from_nothing": curve({})}))
 
 

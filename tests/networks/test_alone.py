@@ -107,3 +107,15 @@ def test_a_network_survives_saving(make, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "network.keras")
     np.testing.assert_array_equal(loaded(STATES), network(STATES))
     assert int(loaded.optimizer.iterations) == 16
+
+
+@pytest.mark.parametrize(("output", "slope"), [(1.5, 0.1807), (20.0, 0.0)])
+def test_a_clipped_action_can_come_back_but_is_not_pushed_out_for_ever(output, slope):
+    actor = tfrl.Actor(LINE, hidden_units=(), head="deterministic", action_activation="linear")
+    states = tf.zeros([1, 1])
+    actor(states)
+    actor.tower.top.bias.assign([output])
+    with tf.GradientTape() as tape:
+        action = actor(states)
+    assert action.numpy().item() == 1
+    assert tape.gradient(action, actor.tower.top.bias).numpy() == pytest.approx([slope], abs=1e-4)

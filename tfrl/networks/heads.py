@@ -97,7 +97,8 @@ class DeterministicHead(Head):
         if self.activation == "tanh":
             return distributions.Deterministic(tf.tanh(outputs))
         clipped = tf.clip_by_value(outputs, -1.0, 1.0)
-        return distributions.Deterministic(_with_gradient_of(outputs, clipped))
+        # With a constant slope, a critic that prefers the bound would push outputs without end.
+        return distributions.Deterministic(_with_gradient_of(tf.tanh(outputs), clipped))
 
 
 _BOX_HEADS: dict[str, type[Head]] = {
