@@ -19,19 +19,18 @@ from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 
 SCORE = flags.DEFINE_float("score", 2000, "The validation return to reach.")
-STEPS = flags.DEFINE_integer("steps", 300_000, "The most steps for each side.")
+STEPS = flags.DEFINE_integer("steps", 130_000, "The most steps for each side.")
 SEED = flags.DEFINE_integer("seed", 0, "The training seed.")
 _SAC = {
     "hidden_units": (128, 128),
     "num_envs": 4,
     "updates_per_step": 0.5,
     "n_step": 5,
-    "temperature": 0.02,
-    "learning_rate": 3e-4,
+    "learning_rate": 1e-3,
     "critic_learning_rate": 1e-3,
 }
-# A policy that is already good moves slowly, so that a young critic cannot undo it.
-_GOING_ON = {"dataset_share": 0.5, "learning_rate": 1e-4}
+# A policy that is already good should move slowly and explore little. A fresh one would get stuck.
+_GOING_ON = {"dataset_share": 0.5, "learning_rate": 1e-4, "temperature": 0.02}
 
 
 def curve(more: dict[str, object]) -> dict[int, int]:
