@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium.spaces import Box, Discrete
 
 import tfrl
-from tests.toys import OFFLINE, Q_LEARNING, Strict, python, small, source
+from tests.toys import FAMILIES, OFFLINE, Q_LEARNING, Strict, python, small, source
 from tfrl.agents.registry import AGENTS
 from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.serving.warmup import read_warmup_requests
@@ -93,6 +93,12 @@ def test_saving_twice_keeps_every_weight_and_optimizer_slot(trained, tmp_path):
     np.testing.assert_equal(everything(loaded), everything(trained.agent))
     assert loaded.config == trained.agent.config
 
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("case", [*FAMILIES, "dqn", "bcq"])
+def test_a_loaded_agent_trains_every_network(everyone, case):
+    trained = everyone[case]
+    loaded = trained.load()
     loaded.compile(run_eagerly=True)
     loaded.fit(trained.source, steps=2 if trained.algo in OFFLINE else 16, verbose=0)
     for name, network in loaded.networks.items():

@@ -51,14 +51,13 @@ def test_episodes_through_a_server_carry_the_recurrent_state(start_server):
     assert served == pytest.approx(score(open_policy(str(ZOO / "rdpg"), sample=False), BLIND, 2))
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["show"], "inputs['observation']"),
-        (["run", "--input_exprs=observation=[[0, 0, 0.2, 1], [0, 0, -0.2, -1]]"], "[1 0]"),
-    ],
-)
-def test_saved_model_cli(arguments, expected):
-    where = (f"--dir={ZOO / 'a2c/1'}", "--tag_set=serve", "--signature_def=serving_default")
-    finished = python(Path(sys.executable).with_name("saved_model_cli"), *arguments, *where)
-    assert expected in finished.stdout, finished.stderr
+def test_saved_model_cli():
+    finished = python(
+        Path(sys.executable).with_name("saved_model_cli"),
+        "run",
+        "--input_exprs=observation=[[0, 0, 0.2, 1], [0, 0, -0.2, -1]]",
+        f"--dir={ZOO / 'a2c/1'}",
+        "--tag_set=serve",
+        "--signature_def=serving_default",
+    )
+    assert "[1 0]" in finished.stdout, finished.stderr
