@@ -163,7 +163,7 @@ ROWS = {
     "dqn_taxi": Row("dqn", "Taxi-v4", 7),
     "pqn_cartpole": Row("pqn", "CartPole-v1", 475),
     "pqn_acrobot": Row("pqn", "Acrobot-v1", -95),
-    "pqn_breakout": Row("pqn", "gymnax/Breakout-MinAtar", 28, seeds=1),
+    "pqn_breakout": Row("pqn", "gymnax/Breakout-MinAtar", 28),
     "ppo_memory_blind_cartpole": Row("ppo", _BLIND_CARTPOLE, 475),
     "ppo_blind_cartpole": Row("ppo", _BLIND_CARTPOLE, flags={"memory_units": 0}),
     "ppo_memory_repeat": Row("ppo", _REPEAT, 0.95, flags=_RECALL | {"memory_units": 64}),
