@@ -65,6 +65,14 @@ def test_continuous_actions_have_a_density_or_a_note():
     fixed = collect(policy, "Pendulum-v1", 3, noise=0, **options)
     assert fixed.action_probabilities is None
     assert "no action probabilities" in fixed.describe()
+    assert "use either" in fixed.describe()
+
+
+def test_an_export_without_probabilities_points_to_its_agent():
+    policy = open_logging_policy(str(ZOO / "sac"), sample=True)
+    log = collect(policy, "Pendulum-v1", 3, noise=0, random_share=0, seed=0)
+    assert log.action_probabilities is None
+    assert "its .keras file" in log.describe()
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,6 @@ from tfrl.envs.spaces import MASK, Spaces
 from tfrl.runs import behaviour
 from tfrl.training.evaluation import Player, Policy
 
-_NO_PROBABILITIES = (
-    "no action probabilities were written, since the policy gives none; for continuous actions, "
-    "use either `sample` or `noise`"
-)
-
 
 class RandomPolicy:
     """Uniform over the actions that are allowed."""
@@ -85,7 +80,7 @@ def collect(
     seen, actions, rewards, reached, terminated, truncated, chances = columns
     known = bool((np.isfinite(chances) & (chances > 0)).all())
     masks = seen.get(MASK)
-    notes = [] if known else [_NO_PROBABILITIES]
+    notes = [] if known else [_why_no_probabilities(spaces, policy, noise)]
     if masks is not None and policy is not None and MASK not in policy.inputs:
         masks, notes = None, [*notes, "the policy ignores the action mask, so none was written"]
     return Dataset(
@@ -102,6 +97,14 @@ def collect(
         action_probabilities=chances if known else None,
         notes=notes,
     )
+
+
+def _why_no_probabilities(spaces: Spaces, policy: Policy | None, noise: float) -> str:
+    if policy is not None and "seed" in policy.inputs and (spaces.actions.discrete or not noise):
+        advice = "a CVAE policy has none, and an older export gives them only by its .keras file"
+    else:
+        advice = "for continuous actions, use either `sample` or `noise`"
+    return f"no action probabilities were written, since the policy gives none; {advice}"
 
 
 class _Watched:
