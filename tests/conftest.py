@@ -1,7 +1,15 @@
 import gc
 import os
+import runpy
 import signal
+import sys
 import tempfile
+import warnings
+from typing import NamedTuple
+
+import pytest
+from absl import flags
+from absl.testing import flagsaver
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Set here, so that this process and all its children, apps.serve included, round alike.
@@ -36,3 +44,30 @@ def pytest_configure(config):
         import tfrl
 
         tfrl.enable_compile_cache()
+
+
+def pytest_collection_modifyitems(items):
+    """The files at the top are long. Run last, they would leave one worker busy alone."""
+    items.sort(key=lambda item: item.path.parent.name != "tests")
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `python -m apps.NAME ...` in an empty folder, in this process to save its start-up."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        with flagsaver.flagsaver(), pytest.raises(SystemExit) as stop:
+            runpy.run_module(f"apps.{name}", run_name="__main__")
+        flags.FLAGS.unparse_flags()
+        return Finished(stop.value.code or 0, *capsys.readouterr())
+
+    return run

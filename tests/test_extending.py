@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.sweeps.test_running import finish, launch
+from tests.processes import run_command
 from tests.toys import ROOT, Match
 from tfrl.agents.loading import load_agent
 from tfrl.agents.registry import AGENTS
@@ -76,11 +76,6 @@ def registry():
 @pytest.fixture
 def outside():
     return importlib.import_module("tests.outside_algorithms")
-
-
-def run(home, program, *arguments):
-    finished = finish(launch(home, program, *arguments))
-    assert finished.status == 0, finished.output
 
 
 def test_the_released_example_still_learns():
@@ -155,9 +150,9 @@ def test_a_dataset_is_refused_for_want_of_extras(outside):
 
 
 def test_the_commands_train_resume_and_export_it_each_in_a_new_process(outside, tmp_path):
-    run(tmp_path, "train", *FLAGS, "--ratio_cap=3", "--steps=32", "--run_dir=run")
-    run(tmp_path, "train", "--resume=run", "--steps=64")
-    run(tmp_path, "export", "--model=run/final.keras", "--export_dir=exported")
+    run_command(tmp_path, "train", *FLAGS, "--ratio_cap=3", "--steps=32", "--run_dir=run")
+    run_command(tmp_path, "train", "--resume=run", "--steps=64")
+    run_command(tmp_path, "export", "--model=run/final.keras", "--export_dir=exported")
 
     rows = RunFolder(tmp_path / "run").read_metrics()
     # A second warm-up would show that the replay was lost.
@@ -171,11 +166,3 @@ def test_the_commands_train_resume_and_export_it_each_in_a_new_process(outside, 
     served = SavedPolicy(tmp_path / "exported/1")({"observation": OBSERVATIONS})
     taken = np.exp(agent.log_probability(OBSERVATIONS, served["action"]))
     np.testing.assert_allclose(served["probabilities"].max(axis=1), taken, atol=1e-5)
-
-
-def test_a_sweep_tries_its_own_setting(tmp_path):
-    sweep = ["--grid=ratio_cap=3", "--seeds=1", "--workers=1", "--sweep_dir=sweep"]
-    run(tmp_path, "sweep", *FLAGS, "--steps=32", *sweep)
-    trial = RunFolder(tmp_path / "sweep/trial-000-seed-0")
-    assert trial.read_plan().settings["ratio_cap"] == 3
-    assert trial.read_result()["steps"] == 32

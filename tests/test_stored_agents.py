@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 
+import tfrl
 from tests.stored import runs
 from tests.toys import ROOT
 
@@ -44,7 +45,8 @@ def test_a_stored_agent_gives_its_actions(saved, expected):
 def test_a_stored_checkpoint_resumes(folder, saved, expected, tmp_path):
     name, restored = folder.name, []
     agent = runs.make_agent(name)
-    agent.compile(jit_compile=False)
+    # Four rollouts take less time to run than to trace.
+    agent.compile(jit_compile=False, run_eagerly=isinstance(agent, tfrl.OnPolicyAgent))
     shutil.copy(next(folder.glob("step-*.npz")), tmp_path)
 
     def state(agent):

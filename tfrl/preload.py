@@ -77,11 +77,14 @@ class _Deferred(ModuleType):
 
 @contextlib.contextmanager
 def _without_side_imports() -> Iterator[None]:
-    """Keras and TensorFlow import JAX and Matplotlib if they find them, which takes seconds.
+    """Keras and TensorFlow import JAX, Matplotlib and SciPy's filters if they find them.
 
-    They only probe for JAX. `keras.visualization` keeps the stand-ins, and still draws.
+    That takes seconds. They only probe for JAX. `keras.visualization` and Keras's audio reader
+    keep the stand-ins for the others, and still work.
     """
     stand_ins: dict[str, Any] = {} if "jax" in sys.modules else {"jax": None}
+    if "scipy.signal" not in sys.modules:
+        stand_ins["scipy.signal"] = _Deferred("scipy.signal")
     if "matplotlib" not in sys.modules:
         stand_ins["matplotlib"] = package = _Deferred("matplotlib")
         for part in ("patches", "pyplot"):

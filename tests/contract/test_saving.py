@@ -12,6 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium.spaces import Box, Discrete
 
 import tfrl
+from tests.processes import in_new_process
 from tests.toys import FAMILIES, OFFLINE, Q_LEARNING, Strict, python, small, source
 from tfrl.agents.registry import AGENTS
 from tfrl.serving.saved_policy import SavedPolicy
@@ -22,18 +23,17 @@ LOPSIDED = Box(np.array([0.1, -50]), np.array([0.3, 1]), dtype=np.float64)
 RANDOM = np.random.default_rng(0)
 OBSERVATIONS = np.concatenate([RANDOM.uniform(1000, 1010, (40, 3)), RANDOM.normal(0, 1e9, (10, 3))])
 CASES = [*AGENTS, "ppo-memory", *(f"{algo}-discrete" for algo in ("a2c", "cvae", "bcq"))]
-
-LOAD_AND_PREDICT = """
-import sys, keras, numpy as np, tfrl
-for folder in sys.argv[1:]:
-    agent = keras.saving.load_model(f"{folder}/agent.keras")
-    found = agent.predict(np.load(f"{folder}/inputs.npz")["observation"])
-    np.save(f"{folder}/loaded.npy", found[0] if agent.state_size else found)
-"""
+# Fitting is the loop's work, so one agent of each family stands for the rest.
+LOOPS = [*FAMILIES, "dqn", "bcq"]
 
 
 def actions_of(agent, observations=OBSERVATIONS):
     return agent.predict(observations)[0] if agent.state_size else agent.predict(observations)
+
+
+def load_and_predict(folders):
+    for folder in folders:
+        np.save(folder / "loaded.npy", actions_of(keras.saving.load_model(folder / "agent.keras")))
 
 
 def inputs_for(agent):
@@ -51,8 +51,8 @@ class Trained:
         discrete = self.algo != case or case in Q_LEARNING
         self.space, self.folder = Discrete(4, start=2) if discrete else LOPSIDED, folder
         self.source = source(self.algo, lambda: Strict(FAR, self.space))
-        self.agent = small(self.algo, "graph", learning_rate=0.01)
-        self.agent.fit(self.source, steps=48, verbose=0)
+        self.agent = small(self.algo, "graph" if case in LOOPS else "eager", learning_rate=0.01)
+        self.agent.fit(self.source, steps=4 if self.algo in OFFLINE else 24, verbose=0)
         self.actions = actions_of(self.agent)
         self.agent.save(folder / "agent.keras")
         self.agent.export(folder / "export")
@@ -71,9 +71,9 @@ class Trained:
 def everyone(tmp_path_factory):
     everyone = {case: Trained(case, tmp_path_factory.mktemp(case)) for case in CASES}
     folders = [each.folder for each in everyone.values()]
-    for program in (["tests/contract/outside_judge.py"], ["-c", LOAD_AND_PREDICT]):
-        finished = python(*program, *folders)
-        assert finished.returncode == 0, finished.stderr
+    judged = python("tests/contract/outside_judge.py", *folders)
+    assert judged.returncode == 0, judged.stderr
+    assert in_new_process(load_and_predict, folders) == 0
     return everyone
 
 
@@ -95,7 +95,7 @@ def test_saving_twice_keeps_every_weight_and_optimizer_slot(trained, tmp_path):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("case", [*FAMILIES, "dqn", "bcq"])
+@pytest.mark.parametrize("case", LOOPS)
 def test_a_loaded_agent_trains_every_network(everyone, case):
     trained = everyone[case]
     loaded = trained.load()
@@ -208,7 +208,9 @@ def test_onnx_runtime_gives_the_same_greedy_actions(trained, tmp_path):
         np.testing.assert_allclose(session.run(["next_state"], inputs)[0], expected, atol=1e-5)
 
 
-def test_long_use_adds_no_trace_and_little_memory(trained):
+@pytest.mark.parametrize("case", LOOPS)
+def test_long_use_adds_no_trace_and_little_memory(everyone, case):
+    trained = everyone[case]
     agent, traces = trained.agent, []
     for method in ("decide", "train_step"):
         inner = getattr(agent, method)

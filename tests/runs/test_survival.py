@@ -1,6 +1,5 @@
 """A run that is killed again and again ends where an unbroken one does."""
 
-import multiprocessing
 import os
 import random
 import signal
@@ -8,11 +7,11 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 
-from tests.toys import ROOT, python
+from tests.processes import in_new_process
+from tests.toys import ROOT
 from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
@@ -38,27 +37,14 @@ def go_on(folder, fatal_operation=None, delay=0.0):
         training.train(Plan.make("a2c", FLAGS | places | {"hidden_units": [8]}), verbose=False)
 
 
-def in_a_child(*arguments):
-    # Forked before TensorFlow has run anything, which saves each child the import.
-    child = multiprocessing.get_context("fork").Process(target=go_on, args=arguments)
-    child.start()
-    child.join()
-    return child.exitcode
-
-
-def kill_and_resume(base):
-    moments = random.Random(0)
-    assert in_a_child(base / "unbroken") == 0
-    for _ in range(4):
-        status = in_a_child(base / "killed", moments.randint(15, 60), moments.uniform(0, 0.004))
-        assert status == -signal.SIGKILL
-    assert len(RunFolder(base / "killed").read_metrics()) > 2
-    assert in_a_child(base / "killed") == 0
-
-
 def test_sigkill_at_many_moments(tmp_path):
-    finished = python("-m", "tests.runs.test_survival", tmp_path)
-    assert finished.returncode == 0, finished.stderr
+    moments = random.Random(0)
+    assert in_new_process(go_on, tmp_path / "unbroken") == 0
+    for _ in range(4):
+        moment = moments.randint(15, 60), moments.uniform(0, 0.004)
+        assert in_new_process(go_on, tmp_path / "killed", *moment) == -signal.SIGKILL
+    assert len(RunFolder(tmp_path / "killed").read_metrics()) > 2
+    assert in_new_process(go_on, tmp_path / "killed") == 0
     runs = [RunFolder(tmp_path / name) for name in ("unbroken", "killed")]
     np.testing.assert_equal(*(dict(np.load(max(run.checkpoints.glob("*.npz")))) for run in runs))
     np.testing.assert_equal(*([row | {"seconds": 0} for row in run.read_metrics()] for run in runs))
@@ -94,7 +80,3 @@ def test_sigterm_saves_and_says_how_to_resume(tmp_path):
     saved = int(max(run.glob("checkpoints/*.npz")).stem[5:])
     assert f"saved at step {saved:,}" in err
     assert training.resume(run, saved + 128, verbose=False)["steps"] == saved + 128
-
-
-if __name__ == "__main__":
-    kill_and_resume(Path(sys.argv[1]))

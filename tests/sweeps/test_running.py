@@ -1,4 +1,7 @@
-"""One search on a real local Ray, in which a worker dies, a trial fails and the user stops it."""
+"""One search on a real local Ray, in which a worker dies, a trial fails and the user stops it.
+
+Its algorithm is from outside the package, so that each worker must find that too.
+"""
 
 import contextlib
 import ipaddress
@@ -10,10 +13,12 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
 
+from tfrl.agents.registry import AGENTS
 from tfrl.errors import InputError
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings import ExecutionSettings
@@ -53,7 +58,9 @@ class Mishaps(CartPoleEnv):
 gymnasium.register("Mishaps-v0", Mishaps, max_episode_steps=50)
 '''
 FLAGS = [
-    "--algo=a2c",
+    "--algo=tests.outside_algorithms:Penalized",
+    "--num_envs=8",
+    "--rollout_steps=8",
     "--env=mishaps:Mishaps-v0",
     "--steps=768",
     "--eval_interval=256",
@@ -61,11 +68,11 @@ FLAGS = [
     "--final_episodes=2",
     "--jit_compile=false",
 ]
-SEARCH = ["--search=learning_rate=1e-4:1e-2:log", "--search=hidden_units=[8],[8,4]", "--samples=3"]
+SEARCH = ["--search=kl_weight=0.1:10:log", "--search=hidden_units=[8],[8,4]", "--samples=3"]
 TRIALS = [f"trial-00{index}-seed-0" for index in range(3)]
 
 
-def launch(home, program, *arguments):
+def launch(home, *arguments):
     variables = {
         "HOME": str(home),
         "PYTHONPATH": os.pathsep.join([str(home), str(Path(__file__).parents[2])]),
@@ -73,7 +80,7 @@ def launch(home, program, *arguments):
         "RAY_worker_niceness": "0",
     }
     return subprocess.Popen(
-        [sys.executable, "-m", f"apps.{program}", *arguments],
+        [sys.executable, "-m", "apps.sweep", *arguments],
         cwd=home,
         env={k: v for k, v in os.environ.items() if not k.startswith("RAY_")} | variables,
         stdout=subprocess.PIPE,
@@ -102,12 +109,19 @@ def observe(driver):
     return seen
 
 
+@pytest.fixture(scope="module", autouse=True)
+def registry():
+    """Reading a trial registers its algorithm, which the tests of every agent must not meet."""
+    with mock.patch.dict(AGENTS):
+        yield
+
+
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     (home / "mishaps.py").write_text(MISHAPS)
     folder = home / "my sweep"
-    process = launch(home, "sweep", *FLAGS, *SEARCH, "--workers=2", "--sweep_dir=my sweep")
+    process = launch(home, *FLAGS, *SEARCH, "--workers=2", "--sweep_dir=my sweep")
     awaited = [folder / TRIALS[0] / "result.json", home / f"{TRIALS[2]}.csv"]
     deadline = time.monotonic() + 400
     while not all(path.exists() for path in awaited):
@@ -119,7 +133,7 @@ def story(tmp_path_factory):
     process.send_signal(signal.SIGINT)
     stopped = finish(process)
     drawn = Sweep.read(folder).candidates
-    resumed = finish(launch(home, "sweep", "--resume=my sweep", "--workers=2"))
+    resumed = finish(launch(home, "--resume=my sweep", "--workers=1"))
     return SimpleNamespace(
         home=home, folder=folder, seen=seen, stopped=stopped, drawn=drawn, resumed=resumed
     )
@@ -154,6 +168,7 @@ def test_a_trial_goes_on_from_its_checkpoint(story, name):
     assert run.metrics.read_text().splitlines()[:2] == before[:2]
     assert [row["steps"] for row in run.read_metrics()] == [256, 512, 768]
     assert run.read_result()["export_path"] == str(run.path / "saved_model" / "1")
+    assert run.read_plan().settings["kl_weight"] == story.drawn[TRIALS.index(name)]["kl_weight"]
     assert run.read_plan().run.threads == 1
     assert run.read_plan().execution == ExecutionSettings(device="cpu", jit_compile=False)
 
@@ -166,7 +181,7 @@ def test_the_end_is_a_ranking_and_a_command(story):
     merits = [(outcome.validation, sum(outcome.curve)) for outcome in outcomes]
     best = story.drawn[merits.index(max(merits))]
     words = shlex.split(story.resumed.output.splitlines()[-1].removeprefix("Best settings: "))
-    assert {"apps.train", *FLAGS, f"--learning_rate={best['learning_rate']}"} < set(words)
+    assert {"apps.train", *FLAGS, f"--kl_weight={best['kl_weight']}"} < set(words)
     assert sorted(path.name for path in story.folder.iterdir()) == [".lock", "sweep.json", *TRIALS]
 
 
@@ -179,8 +194,8 @@ def test_a_sweep_is_never_overwritten_or_run_twice(story):
     assert len(running.resume(story.folder, Resources(), print).standings) == 3
 
 
-def test_the_sweep_can_be_plotted(story):
-    plotted = finish(launch(story.home, "plot", "my sweep"))
-    assert plotted.status == 0, plotted.output
-    assert plotted.output.count("learning_rate=") == 3
-    assert (story.home / "comparison.png").read_bytes().startswith(b"\x89PNG")
+def test_the_sweep_can_be_plotted(story, command):
+    plotted = command("plot", story.folder)
+    assert plotted.status == 0, plotted.err
+    assert plotted.out.count("kl_weight=") == 3
+    assert Path("comparison.png").read_bytes().startswith(b"\x89PNG")
