@@ -51,6 +51,11 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name != "tests")
 
 
+def pytest_collection_finish():
+    """What has been imported is never garbage, so collections can pass over it."""
+    gc.freeze()
+
+
 class Finished(NamedTuple):
     status: int
     out: str
