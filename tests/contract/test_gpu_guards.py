@@ -220,9 +220,7 @@ CASES = [
         for how in ("graph", "xla")
     ),
     *((algo, "xla", "dataset", "box") for algo in OFFLINE),
-    *((algo, "graph", "dataset", "discrete") for algo in OFFLINE),
-    # BCQ has other networks for each kind of action.
-    ("bcq", "graph", "dataset", "box"),
+    *((algo, "graph", "dataset", actions) for algo in OFFLINE for actions in ACTIONS),
 ]
 
 
