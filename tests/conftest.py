@@ -6,6 +6,7 @@ import sys
 import tempfile
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 from absl import flags
@@ -54,6 +55,15 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """What has been imported is never garbage, so collections can pass over it."""
     gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def restored_registry():
+    """Other files run over every registered agent, and must not meet those that this one adds."""
+    from tfrl.agents.registry import AGENTS
+
+    with mock.patch.dict(AGENTS):
+        yield
 
 
 class Finished(NamedTuple):

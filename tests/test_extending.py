@@ -3,7 +3,6 @@
 import ast
 import importlib
 import re
-from unittest import mock
 
 import gymnasium
 import keras
@@ -17,6 +16,8 @@ from tfrl.agents.loading import load_agent
 from tfrl.agents.registry import AGENTS
 from tfrl.runs.folder import RunFolder
 from tfrl.serving.saved_policy import SavedPolicy
+
+pytestmark = pytest.mark.usefixtures("restored_registry")
 
 # From docs/extending.md as it was released. Users have copied it, so it must never be edited.
 RELEASED = '''\
@@ -64,13 +65,6 @@ FLAGS = [
     "--nojit_compile",
 ]
 OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (16, 4)).astype(np.float32)
-
-
-@pytest.fixture(autouse=True)
-def registry():
-    """Other tests run over every registered agent, and must not meet these."""
-    with mock.patch.dict(AGENTS):
-        yield
 
 
 @pytest.fixture

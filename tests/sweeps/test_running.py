@@ -13,12 +13,10 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import psutil
 import pytest
 
-from tfrl.agents.registry import AGENTS
 from tfrl.errors import InputError
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings import ExecutionSettings
@@ -26,6 +24,8 @@ from tfrl.sweeps import running
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import Outcome
 from tfrl.sweeps.sweep import Sweep
+
+pytestmark = pytest.mark.usefixtures("restored_registry")
 
 MISHAPS = '''
 """CartPole, with one mishap in each trial once that trial has a checkpoint."""
@@ -107,13 +107,6 @@ def observe(driver):
                     end.ip.removeprefix("::ffff:") for end in (link.laddr, link.raddr) if end
                 }
     return seen
-
-
-@pytest.fixture(scope="module", autouse=True)
-def registry():
-    """Reading a trial registers its algorithm, which the tests of every agent must not meet."""
-    with mock.patch.dict(AGENTS):
-        yield
 
 
 @pytest.fixture(scope="module")
