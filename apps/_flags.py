@@ -7,7 +7,7 @@ from typing import Any
 from absl import flags
 
 from apps import _program
-from tfrl.agents.registry import agent_class
+from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
 from tfrl.settings import Config, Units, alternatives
 

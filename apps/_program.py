@@ -13,9 +13,9 @@ from typing import NoReturn
 from absl import app, flags, logging
 
 from apps import _startup, _watchdog  # noqa: F401
-from tfrl import signals
-from tfrl.compile_cache.enabling import enable_compile_cache
 from tfrl.errors import Interrupted, TfrlError
+from tfrl.runtime import signals
+from tfrl.runtime.compile_cache.enabling import enable_compile_cache
 
 _ARGUMENT = r'`(?P<name>\w+)(?:=(?P<value>"(?:\\.|[^"\\])*"|[^`"]+))?`'
 # Messages quote a user's names and cells with repr.

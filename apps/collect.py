@@ -7,13 +7,13 @@ import contextlib
 from typing import Annotated
 
 from apps import _flags, _program
-from tfrl import devices
 from tfrl.datasets.saving import check_destination, save_dataset
 from tfrl.errors import InputError
 from tfrl.runs.behaviour import open_logging_policy
 from tfrl.runs.collecting import collect
 from tfrl.runs.policies import with_recorded_env
 from tfrl.runs.settings import DeviceSettings, EnvSettings
+from tfrl.runtime import devices
 from tfrl.settings import Option
 
 

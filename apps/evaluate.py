@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from apps import _flags, _program
-from tfrl import devices
-from tfrl.agents.loading import load_agent
+from tfrl.agent.loading import load_agent
 from tfrl.errors import InputError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return
@@ -19,6 +18,7 @@ from tfrl.runs import video
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.policies import open_policy, with_recorded_env
 from tfrl.runs.settings import DatasetSettings, DeviceSettings
+from tfrl.runtime import devices
 from tfrl.settings import Option
 from tfrl.training import evaluation
 

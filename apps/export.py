@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 from apps import _flags, _program
-from tfrl import files
-from tfrl.agents.loading import load_agent
+from tfrl.agent.loading import load_agent
 from tfrl.errors import InputError
+from tfrl.runtime import files
 from tfrl.serving.export import export_next_version
 from tfrl.settings import Config, Option
 

@@ -16,8 +16,8 @@ from absl import flags
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 from apps._program import run, say
-from tfrl import devices
 from tfrl.errors import InputError
+from tfrl.runtime import devices
 from tfrl.serving.server import ServerConfig, serve
 
 flags.DEFINE_string("model_base_path", None, "The folder of numbered versions. Required.")

@@ -16,10 +16,10 @@ from typing import Any
 from absl import flags
 
 from apps import _flags, _program
-from tfrl import devices, ray_cluster
-from tfrl.agents.registry import AGENTS, agent_class
+from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError, TfrlError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
+from tfrl.runtime import devices, ray_cluster
 from tfrl.sweeps import running
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import ranking_table, train_command

@@ -13,13 +13,14 @@ from typing import Any
 from absl import flags
 
 from apps import _flags, _program
-from tfrl import devices
-from tfrl.agents.registry import AGENTS, agent_class
+from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError
 from tfrl.estimation.report import describe
-from tfrl.runs import forecast, training
+from tfrl.forecasting import forecast
+from tfrl.runs import training
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import ExecutionSettings, RunSettings
+from tfrl.runtime import devices
 
 ALGO = flags.DEFINE_string("algo", None, f"One of: {', '.join(AGENTS)}; or module:Class.")
 RESUME = flags.DEFINE_string("resume", None, "A run folder to go on with.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import tfrl
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.collecting import collect
 
 _LOGGED_STEPS = 512

@@ -17,10 +17,10 @@ from tensorflow.core.protobuf import config_pb2
 
 import tfrl
 from apps._program import run
-from tfrl.envs.spaces import Spaces
 from tfrl.serving import contract
 from tfrl.serving.export import save_signatures
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays
+from tfrl.spaces.spaces import Spaces
 
 ROWS = (1, 256)
 TURNS, CALLS = 30, 20

@@ -29,10 +29,10 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # TensorFlow reads it as it 
 import numpy as np
 from absl import flags
 
-from tfrl.compile_cache.enabling import enable_compile_cache
 from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
+from tfrl.runtime.compile_cache.enabling import enable_compile_cache
 
 # After tfrl, which settles how TensorFlow loads.
 import tensorflow as tf  # isort: skip

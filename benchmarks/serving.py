@@ -30,7 +30,7 @@ from absl import flags
 
 from apps._program import run
 from tfrl.errors import InputError, TfrlError
-from tfrl.files import staged
+from tfrl.runtime.files import staged
 from tfrl.serving.remote_policy import RemotePolicy
 from tfrl.serving.saved_policy import find_saved_model
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from absl import flags
 
 from apps import _program
-from tfrl import extras, ray_cluster
 from tfrl.errors import TfrlError
 from tfrl.runs.folder import RunFolder
+from tfrl.runtime import extras, ray_cluster
 
 TARGET = 1.6
 STEPS = flags.DEFINE_integer("steps", 512_000, "Steps of A2C on CartPole in each trial.", 1)

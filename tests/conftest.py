@@ -60,7 +60,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="module")
 def restored_registry():
     """Other files run over every registered agent, and must not meet those that this one adds."""
-    from tfrl.agents.registry import AGENTS
+    from tfrl.agent.registry import AGENTS
 
     with mock.patch.dict(AGENTS):
         yield

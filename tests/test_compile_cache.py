@@ -16,17 +16,17 @@ from tensorflow.python.eager import context
 
 import tfrl
 from tests.toys import python
-from tfrl.compile_cache import enabling, target
-from tfrl.compile_cache.store import Store
-from tfrl.ops import direct_call
-from tfrl.ops.direct_call import DirectCall
+from tfrl.runtime import direct_call
+from tfrl.runtime.compile_cache import enabling, target
+from tfrl.runtime.compile_cache.store import Store
+from tfrl.runtime.direct_call import DirectCall
 
 FIT = """
 import json, os, signal, sys
 import tensorflow as tf
 import tfrl
 from tests.toys import small
-from tfrl.compile_cache import enabling
+from tfrl.runtime.compile_cache import enabling
 
 folder = tfrl.enable_compile_cache()
 tf.config.threading.set_intra_op_parallelism_threads(1)

@@ -6,8 +6,8 @@ import pytest
 
 import tfrl
 from tests.toys import ROOT
-from tfrl.agents.config import AgentConfig
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.config import AgentConfig
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.settings import RunSettings
 
 PAGES = [

@@ -12,8 +12,8 @@ import pytest
 import tfrl
 from tests.processes import run_command
 from tests.toys import ROOT, Match
-from tfrl.agents.loading import load_agent
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.loading import load_agent
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.folder import RunFolder
 from tfrl.serving.saved_policy import SavedPolicy
 
@@ -25,7 +25,7 @@ from typing import Annotated
 
 import keras, tensorflow as tf
 
-from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig
+from tfrl.algorithms.families.on_policy import OnPolicyAgent, RolloutConfig
 from tfrl.settings import Option
 
 

@@ -5,7 +5,7 @@ import types
 import psutil
 import pytest
 
-from tfrl import memory
+from tfrl.runtime import memory
 
 V2 = {"memory.max": 1000, "memory.current": 700, "memory.stat": "anon 9\ninactive_file 50"}
 V1 = {

@@ -10,10 +10,10 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
 
 import tfrl
-from tfrl.agents.offline import OfflineAgent
-from tfrl.agents.on_policy import OnPolicyAgent
-from tfrl.agents.q_learning import QLearningAgent
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
+from tfrl.algorithms.families.offline import OfflineAgent
+from tfrl.algorithms.families.on_policy import OnPolicyAgent
+from tfrl.algorithms.families.q_learning import QLearningAgent
 from tfrl.runs.collecting import collect
 
 ROOT = Path(__file__).parent.parent

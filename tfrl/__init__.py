@@ -1,42 +1,45 @@
 """Deep reinforcement learning for Keras 3 and TensorFlow. These names are the public surface."""
 
-from tfrl import preload  # noqa: F401
-from tfrl.agents.a2c import A2C
-from tfrl.agents.agent import Agent
-from tfrl.agents.bc import BC
-from tfrl.agents.bcq import BCQ
-from tfrl.agents.config import AgentConfig
-from tfrl.agents.cql import CQL
-from tfrl.agents.cvae import CVAEPolicy
-from tfrl.agents.dqn import DQN
-from tfrl.agents.iql import IQL
-from tfrl.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from tfrl.agents.offline import OfflineAgent, OfflineConfig
-from tfrl.agents.on_policy import OnPolicyAgent, RolloutConfig
-from tfrl.agents.ppo import PPO
-from tfrl.agents.pqn import PQN
-from tfrl.agents.rdpg import RDPG
-from tfrl.agents.registry import register
-from tfrl.agents.reinforce import Reinforce
-from tfrl.agents.sac import SAC
-from tfrl.agents.td3 import TD3
-from tfrl.agents.trpo import TRPO
-from tfrl.compile_cache.enabling import enable_compile_cache
-from tfrl.data.experience import Decision, Experience, Sequences, Transitions
-from tfrl.data.specs import RolloutSpec, SequenceSpec, TransitionSpec
+from tfrl.agent.agent import Agent
+from tfrl.agent.config import AgentConfig
+from tfrl.agent.registry import register
+from tfrl.algorithms.a2c import A2C
+from tfrl.algorithms.bc import BC
+from tfrl.algorithms.bcq import BCQ
+from tfrl.algorithms.cql import CQL
+from tfrl.algorithms.cvae import CVAEPolicy
+from tfrl.algorithms.dqn import DQN
+from tfrl.algorithms.families.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
+from tfrl.algorithms.families.on_policy import OnPolicyAgent, RolloutConfig
+from tfrl.algorithms.iql import IQL
+from tfrl.algorithms.ppo import PPO
+from tfrl.algorithms.pqn import PQN
+from tfrl.algorithms.rdpg import RDPG
+from tfrl.algorithms.reinforce import Reinforce
+from tfrl.algorithms.sac import SAC
+from tfrl.algorithms.td3 import TD3
+from tfrl.algorithms.trpo import TRPO
+from tfrl.batches.experience import Decision, Experience, Sequences, Transitions
+from tfrl.batches.specs import RolloutSpec, SequenceSpec, TransitionSpec
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import load_dataset
+from tfrl.envs.compiled.jax_env import JaxEnv
+from tfrl.envs.compiled.tensor_env import TensorEnv
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.jax_env import JaxEnv
-from tfrl.envs.tensor_env import TensorEnv
 from tfrl.errors import DivergedError, InputError, Interrupted, TfrlError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.vae import VAE
-from tfrl.ops import control, distributions, noise, returns
+from tfrl.ops import distributions, noise, returns
 from tfrl.ops.losses import GaussianLogDensity, MaskedLogProbability
+from tfrl.runtime import (
+    control,
+    preload,  # noqa: F401
+)
+from tfrl.runtime.compile_cache.enabling import enable_compile_cache
 from tfrl.settings import Option
 from tfrl.training.checkpoints import Resume
 from tfrl.version import __version__

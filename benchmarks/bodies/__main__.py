@@ -24,7 +24,7 @@ from benchmarks import any_agent
 from benchmarks.bodies.models import BODIES, Body
 from benchmarks.bodies.sources import EPISODE_STEPS, SOURCES
 from benchmarks.steady import SteadyTraining
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 
 LIMIT = 1.3
 _TURNS = 3

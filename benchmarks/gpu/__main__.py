@@ -25,7 +25,7 @@ import tensorflow as tf
 from benchmarks.gpu import timings, worker
 from benchmarks.gpu.checks import CHECKS
 from benchmarks.gpu.commands import COMMANDS
-from tfrl import devices
+from tfrl.runtime import devices
 
 Launch = Callable[..., worker.Results]
 

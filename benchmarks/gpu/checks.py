@@ -13,8 +13,8 @@ import tfrl
 from benchmarks import any_agent
 from benchmarks.gpu.agreement import largest_gap
 from benchmarks.gpu.placed_export import PlacedExport
-from tfrl import devices
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
+from tfrl.runtime import devices
 
 _ROWS = 256
 _BRIEF = {"warmup_steps": 64, "replay_capacity": 4096}

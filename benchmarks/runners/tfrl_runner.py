@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.runners import protocol
-from tfrl.agents import presets
-from tfrl.agents.registry import AGENTS
+from tfrl.agent import presets
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.collecting import collect
 
 _RENAMED = {

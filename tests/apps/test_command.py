@@ -8,7 +8,7 @@ import pytest
 import tfrl
 from apps import __main__ as command
 from tests.toys import ROOT, python
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 
 

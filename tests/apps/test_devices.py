@@ -8,10 +8,10 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 from tests.toys import ROOT, Strict, python
-from tfrl import devices
 from tfrl.errors import InputError
 from tfrl.runs.placement import place
 from tfrl.runs.plan import Plan
+from tfrl.runtime import devices
 from tfrl.serving import server
 from tfrl.serving.saved_policy import SavedModel, SavedPolicy
 from tfrl.sweeps.cluster import Resources
@@ -59,7 +59,7 @@ def test_choosing_does_not_start_tensorflow_and_a_cpu_takes_command_buffers(monk
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     script = """
 import os, tensorflow as tf
-from tfrl import devices
+from tfrl.runtime import devices
 from tfrl.runs import placement, plan
 devices.has_gpu = lambda: True
 print(placement.place(plan.Plan.make("a2c", {"twin": False})))

@@ -14,7 +14,7 @@ import tfrl
 from apps import _program
 from tests.toys import ROOT
 from tfrl.datasets.loading import AgentSpaces
-from tfrl.envs.spaces import Spaces
+from tfrl.spaces.spaces import Spaces
 
 LOG = "obs,action,reward,done\n1,14,0,0\n2,10,0,1\n"
 

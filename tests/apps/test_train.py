@@ -10,9 +10,9 @@ import tensorflow as tf
 
 import tfrl
 from tests.toys import python
-from tfrl.agents import presets
-from tfrl.agents.registry import AGENTS
-from tfrl.runs import forecast
+from tfrl.agent import presets
+from tfrl.agent.registry import AGENTS
+from tfrl.forecasting import forecast
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.runs.training import Run

@@ -23,8 +23,8 @@ from tests.toys import (
     small,
     source,
 )
-from tfrl.agents.registry import AGENTS
-from tfrl.data.experience import Experience
+from tfrl.agent.registry import AGENTS
+from tfrl.batches.experience import Experience
 from tfrl.serving.saved_policy import SavedPolicy
 
 RAW = {"normalize_observations": False, "normalize_rewards": False}

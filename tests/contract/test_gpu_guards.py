@@ -16,7 +16,7 @@ from tensorflow.python.ops import math_grad
 
 import tfrl
 from tests.toys import OFFLINE, ONLINE, Strict, random_log, small
-from tfrl.ops import direct_call
+from tfrl.runtime import direct_call
 
 SPEED = Box(-9, 9, (2,))
 SEEN = Dict(

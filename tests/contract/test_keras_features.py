@@ -22,7 +22,7 @@ from tests.contract.test_own_networks import (
     update,
 )
 from tests.toys import OFFLINE, Match, Strict, random_log, small
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 from tfrl.serving.saved_policy import SavedPolicy
 
 RAW = {"normalize_observations": False, "normalize_rewards": False}

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tfrl
 from tests.contract.test_own_networks import action_space_of, flat, stepwise, update
 from tests.toys import OFFLINE, Q_LEARNING, Match, Strict, all_but, small, source
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 STEPS = {"reinforce": 16_000, "a2c": 25_600, **dict.fromkeys(["ppo", "trpo", "cvae"], 12_800)}

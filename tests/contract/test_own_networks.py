@@ -10,8 +10,8 @@ from keras import layers
 
 import tfrl
 from tests.toys import OFFLINE, ON_POLICY, Strict, small, source
-from tfrl.agents.loading import load_agent
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.loading import load_agent
+from tfrl.agent.registry import AGENTS
 from tfrl.serving.saved_policy import SavedPolicy
 
 # No layer of the small agents has this width, so a shape picks out every copy of a body's weight.
@@ -250,7 +250,7 @@ def test_a_layer_that_cannot_be_loaded_is_named(tmp_path):
     for load in (keras.saving.load_model, load_agent):
         with pytest.raises(tfrl.InputError, match="Homemade") as caught:
             load(path)
-        assert "tfrl.agents" not in str(caught.value)
+        assert "tfrl.algorithms" not in str(caught.value)
     loaded = keras.saving.load_model(path, custom_objects={"Homemade": Homemade})
     np.testing.assert_array_equal(actions_of(loaded), actions_of(agent))
 

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Discrete
 import tfrl
 from tests.processes import in_new_process
 from tests.toys import FAMILIES, OFFLINE, Q_LEARNING, Strict, python, small, source
-from tfrl.agents.registry import AGENTS
+from tfrl.agent.registry import AGENTS
 from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.serving.warmup import read_warmup_requests
 

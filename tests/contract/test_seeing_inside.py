@@ -18,8 +18,8 @@ from tests.contract.test_own_networks import (
     update,
 )
 from tests.toys import OFFLINE, ON_POLICY, Masked, Strict, random_log, small
-from tfrl.agents import presets
-from tfrl.agents.registry import AGENTS
+from tfrl.agent import presets
+from tfrl.agent.registry import AGENTS
 from tfrl.runs.plan import Plan
 from tfrl.training.evaluation import VALIDATION_SEED
 

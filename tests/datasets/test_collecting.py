@@ -8,7 +8,7 @@ from gymnasium import spaces
 from scipy import stats
 
 from tests.toys import ROOT
-from tfrl.agents.loading import load_agent
+from tfrl.agent.loading import load_agent
 from tfrl.runs.behaviour import open_logging_policy
 from tfrl.runs.collecting import collect
 

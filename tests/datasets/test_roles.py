@@ -6,8 +6,8 @@ from gymnasium import spaces
 
 from tfrl.datasets.loading import AgentSpaces, load_dataset
 from tfrl.datasets.saving import save_dataset
-from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.spaces.spaces import Spaces
 
 ONE = spaces.Box(-99, 99, (1,))
 MASKED = (

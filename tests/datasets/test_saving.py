@@ -12,8 +12,8 @@ from gymnasium.vector.utils import batch_space
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import load_dataset
 from tfrl.datasets.saving import check_destination, save_dataset
-from tfrl.envs.leaves import leaves, map_leaves, pick
 from tfrl.errors import InputError, MissingExtraError
+from tfrl.spaces.leaves import leaves, map_leaves, pick
 
 SUFFIXES = [".npz", ".h5", ".csv", ".parquet", ""]
 VECTOR = spaces.Box(-np.inf, np.inf, (3,))

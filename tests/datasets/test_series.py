@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tfrl.datasets.series import read_series
 from tfrl.errors import InputError
+from tfrl.forecasting.reading import read_series
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from tests.toys import ROOT
 from tfrl import load_dataset
-from tfrl.envs.spaces import Spaces
+from tfrl.spaces.spaces import Spaces
 
 STORED = ROOT / "tests/stored"
 SPEED = Box(np.float32([[-np.inf, 0], [1, 2]]), np.float32(np.inf))

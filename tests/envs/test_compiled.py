@@ -7,9 +7,9 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 from tests.toys import small
-from tfrl.envs.jax_env import JaxEnv
+from tfrl.envs.compiled.jax_env import JaxEnv
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.making import open_bridge, open_for_training
-from tfrl.envs.simulator import Simulator
 from tfrl.serving.saved_policy import SavedPolicy
 
 

@@ -6,8 +6,8 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
 
 from tfrl import InputError
-from tfrl.envs.actions import ActionCodec
-from tfrl.envs.spaces import Spaces
+from tfrl.spaces.actions import ActionCodec
+from tfrl.spaces.spaces import Spaces
 
 ACTIONS = [
     Discrete(3, start=-1),

@@ -5,10 +5,10 @@ import tensorflow as tf
 
 import tfrl
 from tests.toys import Match, small
-from tfrl.envs.bridge import Bridge
+from tfrl.envs.compiled.simulator import Simulator
+from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.making import open_for_training
-from tfrl.envs.simulator import Simulator
-from tfrl.envs.twins import TWINS
+from tfrl.envs.python.bridge import Bridge
 from tfrl.training.evaluation import VALIDATION_SEED
 
 

@@ -12,9 +12,9 @@ import pytest
 import tfrl
 from tests.envs.simulators import Troubled, Walk
 from tests.toys import Counter, small
-from tfrl.envs import subprocesses
 from tfrl.envs.info import parse_log_info
 from tfrl.envs.making import open_for_training
+from tfrl.envs.python import subprocesses
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

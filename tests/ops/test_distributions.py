@@ -3,7 +3,8 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from tfrl.ops import control, distributions, noise
+from tfrl.ops import distributions, noise
+from tfrl.runtime import control
 
 SEEDS = tf.range(20_000, dtype=tf.int64)
 

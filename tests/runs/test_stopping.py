@@ -25,7 +25,7 @@ import pathlib, signal, sys, types
 
 sys.modules["tfrl"] = package = types.ModuleType("tfrl")
 package.__path__ = ["tfrl"]
-from tfrl import files
+from tfrl.runtime import files
 
 with files.staged(pathlib.Path(sys.argv[1], "model")) as draft:
     files.write_text(draft / "part", "half")

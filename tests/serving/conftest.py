@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfrl.files import staged
+from tfrl.runtime.files import staged
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 import tfrl
 from tests.contract.outside_judge import nodes_run, unchecked_callable
 from tests.contract.test_gpu_guards import has_kernel, is_host_arithmetic, needs_gpu_kernels
-from tfrl.envs.spaces import Spaces
 from tfrl.serving.saved_policy import SavedPolicy
+from tfrl.spaces.spaces import Spaces
 
 SEEN = Dict(
     level=Box(-1, 1, (4,)),

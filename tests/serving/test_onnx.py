@@ -8,8 +8,8 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete
 
 import tfrl
-from tfrl.envs.spaces import Spaces
 from tfrl.serving.onnx_format import export_onnx
+from tfrl.spaces.spaces import Spaces
 
 RANDOM = np.random.default_rng(0)
 

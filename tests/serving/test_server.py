@@ -14,9 +14,9 @@ import pytest
 import tensorflow as tf
 import urllib3
 
-from tfrl import devices
 from tfrl.errors import InputError
-from tfrl.files import staged
+from tfrl.runtime import devices
+from tfrl.runtime.files import staged
 from tfrl.serving.batching import Batcher
 from tfrl.serving.model_store import ModelStore
 from tfrl.serving.rest_api import RestApi

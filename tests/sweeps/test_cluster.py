@@ -11,15 +11,15 @@ NODES = [{"CPU": 8, "GPU": 1}, {"CPU": 3}]
 
 def test_a_ray_that_was_imported_too_early_is_refused_and_one_in_time_keeps_loopback():
     program = """
-import os, sys, tfrl.ray_cluster
+import os, sys, tfrl.runtime.ray_cluster
 os.environ.pop("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", None)
 sys.modules["ray"] = object()
 try:
-    tfrl.ray_cluster.choose_mode(None)
+    tfrl.runtime.ray_cluster.choose_mode(None)
 except tfrl.InputError as error:
     print(error)
 del sys.modules["ray"]
-tfrl.ray_cluster.choose_mode(None)
+tfrl.runtime.ray_cluster.choose_mode(None)
 from ray._private import services
 services.node_ip_address_from_perspective = lambda _: "looked for a route"
 print(services.resolve_ip_for_localhost("127.0.0.1"))

@@ -9,7 +9,7 @@ import pytest
 
 import tfrl
 from tests.toys import Counter, Match, small
-from tfrl import signals
+from tfrl.runtime import signals
 
 
 def fit(folder, *callbacks, algo="a2c", **options):

@@ -12,8 +12,8 @@ from tfrl.datasets.names import normalize
 from tfrl.datasets.observations import sorted_labels
 from tfrl.datasets.role_values import Column, RoleValues
 from tfrl.datasets.space_inference import LoadOptions
-from tfrl.envs.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
 from tfrl.errors import InputError, argument
+from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
 
 _GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_labels="left,right"`'
 

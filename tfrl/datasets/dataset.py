@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from tfrl.envs.labels import labels_by_part
-from tfrl.envs.leaves import LeafSpace, Nested, assemble, bounds, leaves, pick, shape_of
 from tfrl.errors import InputError
+from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.leaves import LeafSpace, Nested, assemble, bounds, leaves, pick, shape_of
 
 
 class RowError(InputError):

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from tfrl.datasets.dataset import Dataset
-from tfrl.envs.leaves import KeyPath, flat_size, leaves
-from tfrl.envs.space_codec import SpaceConfig, space_from_config, space_to_config
 from tfrl.errors import InputError
+from tfrl.spaces.codec import SpaceConfig, space_from_config, space_to_config
+from tfrl.spaces.leaves import KeyPath, flat_size, leaves
 
 VERSION = 2
 

@@ -12,9 +12,9 @@ import gymnasium
 from tfrl.datasets.dataset import Dataset, check_action_space
 from tfrl.datasets.space_inference import ActionRange, LoadOptions
 from tfrl.envs.config import EnvConfig, time_limit_of
-from tfrl.envs.labels import LabelledDiscrete
-from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.spaces.labels import LabelledDiscrete
+from tfrl.spaces.spaces import Spaces
 
 if TYPE_CHECKING:
     import pandas as pd

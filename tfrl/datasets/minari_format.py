@@ -9,15 +9,15 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from tfrl import extras
 from tfrl.datasets import space_inference
 from tfrl.datasets.dataset import Dataset, any_in_row, check_action_space
 from tfrl.datasets.header import read_header, write_header
 from tfrl.datasets.space_inference import LoadOptions
 from tfrl.datasets.tables import HEADER, check_memory
-from tfrl.envs.leaves import Nested, flat_size, leaves, map_leaves, pick
-from tfrl.envs.spaces import MASK
 from tfrl.errors import InputError
+from tfrl.runtime import extras
+from tfrl.spaces.leaves import Nested, flat_size, leaves, map_leaves, pick
+from tfrl.spaces.spaces import MASK
 
 if TYPE_CHECKING:
     from minari import EpisodeData

@@ -11,9 +11,9 @@ from tfrl.datasets.dataset import RowError, abbreviate
 from tfrl.datasets.names import normalize
 from tfrl.datasets.role_values import Column
 from tfrl.datasets.space_inference import unflatten_columns
-from tfrl.envs.labels import LabelledDiscrete, labels_by_part
-from tfrl.envs.leaves import Nested, flat_size, leaves
 from tfrl.errors import InputError
+from tfrl.spaces.labels import LabelledDiscrete, labels_by_part
+from tfrl.spaces.leaves import Nested, flat_size, leaves
 
 NUMBERS = "numbers"  # The key of the numeric columns, where there is text beside them.
 

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from tfrl import files
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.header import column_names, write_header
 from tfrl.datasets.minari_format import require_minari, save_minari
 from tfrl.datasets.tables import HEADER
-from tfrl.envs.leaves import flat_size, leaves, pick
 from tfrl.errors import InputError
+from tfrl.runtime import files
+from tfrl.spaces.leaves import flat_size, leaves, pick
 
 _MAX_CSV_OBSERVATION_SIZE = 1000
 

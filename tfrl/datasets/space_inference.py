@@ -9,8 +9,8 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from tfrl.datasets.names import Names
-from tfrl.envs.leaves import Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 from tfrl.errors import InputError
+from tfrl.spaces.leaves import Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 
 # (low, high), each one number or one for each dimension.
 ActionRange = Sequence[ArrayLike]

@@ -17,9 +17,9 @@ from tfrl.datasets.ordering import order_rows
 from tfrl.datasets.role_values import PROBABILITY_ROLES, RoleValues, read_roles
 from tfrl.datasets.space_inference import LoadOptions, check_scale
 from tfrl.datasets.tables import Table
-from tfrl.envs.labels import labels_by_part
-from tfrl.envs.leaves import Nested, leaves, map_leaves
 from tfrl.errors import InputError
+from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.leaves import Nested, leaves, map_leaves
 
 _NO_REWARDS = (
     "no column was read as rewards, so the log serves only for cloning; "

@@ -18,7 +18,7 @@ from tfrl.datasets.dataset import abbreviate
 from tfrl.datasets.dates import to_seconds
 from tfrl.datasets.names import normalize
 from tfrl.errors import InputError
-from tfrl.memory import available_memory
+from tfrl.runtime.memory import available_memory
 
 HEADER = "tfrl_dataset"  # Where a file that tfrl saved keeps its version and spaces.
 FILE = "file"  # Stands for a column that says which file each row is from.

@@ -1,1 +1,1 @@
-"""Spaces, the bridge to Gymnasium, and environments written in TensorFlow."""
+"""Making environments, and stepping them as a batch."""

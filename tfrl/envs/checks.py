@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from tfrl.envs.leaves import (
+from tfrl.errors import InputError
+from tfrl.spaces.leaves import (
     MASK,
     KeyPath,
     LeafSpace,
@@ -21,7 +22,6 @@ from tfrl.envs.leaves import (
     shape_of,
     written,
 )
-from tfrl.errors import InputError
 
 _OLD_API = (
     "That is the old Gym API. In Gymnasium's, reset(seed=None, options=None) returns "

@@ -10,11 +10,12 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
-from tfrl.envs import ids, pools, wrappers
-from tfrl.envs.leaves import Nested
+from tfrl.envs import ids, wrappers
+from tfrl.envs.python import pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
 from tfrl.errors import InputError, TfrlError
+from tfrl.spaces.leaves import Nested
 
 VECTORIZATIONS = ("sync", "split", "async", "envpool", "ray")
 DEEPEST_STACK = 1000
@@ -163,7 +164,10 @@ def _call(name: str, factory: Callable[..., object], kwargs: Mapping[str, object
 
 
 def _view(made: object, time_limit: int | None) -> gymnasium.Env:
-    from tfrl.envs.tensor_env import GymnasiumView, TensorEnv  # Ray's workers load no TensorFlow.
+    from tfrl.envs.compiled.tensor_env import (  # Ray's workers load no TensorFlow.
+        GymnasiumView,
+        TensorEnv,
+    )
 
     if not isinstance(made, TensorEnv):
         like_gym = hasattr(made, "step") and hasattr(made, "reset")

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Dict
 
-from tfrl.envs.leaves import LeafSpace
-from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.spaces.leaves import LeafSpace
+from tfrl.spaces.spaces import Spaces
 
 ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"
 

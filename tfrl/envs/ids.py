@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from tfrl import extras
 from tfrl.errors import InputError
+from tfrl.runtime import extras
 
 JAX_SUITES = ("gymnax/", "pgx/")
 # Importing these modules registers the ids that start so. Each has an extra that installs it.
@@ -59,7 +59,9 @@ def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | Non
     """A Gymnasium environment, or for a JAX suite's id a `TensorEnv`."""
     name = env if isinstance(env, str) else env.id
     if name.startswith(JAX_SUITES) and name not in gymnasium.registry:
-        from tfrl.envs import jax_suites  # Not above, since Ray's workers load no TensorFlow.
+        from tfrl.envs.compiled import (
+            jax_suites,  # Not above, since Ray's workers load no TensorFlow.
+        )
 
         return jax_suites.make(name, kwargs, time_limit)
     for prefix, (module, extra) in _REGISTRARS.items():

@@ -14,18 +14,18 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from tfrl.envs import pools
-from tfrl.envs.bridge import Bridge, CopyBridge
+from tfrl.envs.compiled.simulator import ScoringBridge, Simulator
+from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv
+from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.copies import Copies, Maker, Runner, Survey, make_copies
-from tfrl.envs.ray_copies import RayCopies
-from tfrl.envs.simulator import ScoringBridge, Simulator
-from tfrl.envs.spaces import Spaces
-from tfrl.envs.subprocesses import Subprocesses, usable_cores
-from tfrl.envs.tensor_env import StackedEnv, TensorEnv
-from tfrl.envs.twins import TWINS
-from tfrl.envs.vector_bridge import StackedBridge, VectorBridge
+from tfrl.envs.python import pools
+from tfrl.envs.python.bridge import Bridge, CopyBridge
+from tfrl.envs.python.copies import Copies, Maker, Runner, Survey, make_copies
+from tfrl.envs.python.ray_copies import RayCopies
+from tfrl.envs.python.subprocesses import Subprocesses, usable_cores
+from tfrl.envs.python.vector_bridge import StackedBridge, VectorBridge
 from tfrl.errors import InputError
+from tfrl.spaces.spaces import Spaces
 
 Env = str | EnvConfig | gymnasium.Env | VectorEnv | TensorEnv | Callable[[], Any]
 

@@ -11,7 +11,7 @@ from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.vector.utils import batch_space
 
 from tfrl.envs import checks
-from tfrl.envs.leaves import Nested, assemble, input_name, leaves
+from tfrl.spaces.leaves import Nested, assemble, input_name, leaves
 
 # Hindsight swaps one of these for the other, and hands them to the environment's compute_reward.
 _GOALS = ("achieved_goal", "desired_goal")

@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrl.data.experience import Experience, from_logged
+from tfrl.batches.experience import Experience, from_logged
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.names import require_same_places
-from tfrl.envs.leaves import Nested
-from tfrl.envs.spaces import MASK, Observation, Spaces
 from tfrl.errors import InputError
 from tfrl.estimation.episodes import Episodes
 from tfrl.networks.normalizers import Preprocessor
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.spaces import MASK, Observation, Spaces
 
 _ROWS_AT_ONCE = 1024
 

@@ -4,7 +4,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tfrl import devices
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import InputError
 from tfrl.estimation import importance, intervals, report
@@ -15,6 +14,7 @@ from tfrl.estimation.intervals import Interval, Resampler
 from tfrl.estimation.report import DOUBLY_ROBUST, FITTED_Q, WEIGHTED, Estimates
 from tfrl.estimation.support import unsupported_share
 from tfrl.estimation.tabular import fit_table
+from tfrl.runtime import devices
 from tfrl.settings import Config, Option
 
 _MOST_UNSUPPORTED = 0.1

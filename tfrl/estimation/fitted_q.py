@@ -10,15 +10,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import devices
-from tfrl.data.experience import Experience
-from tfrl.envs.spaces import Observation, is_image
+from tfrl.batches.experience import Experience
 from tfrl.estimation.comparison import Comparison
 from tfrl.estimation.episodes import FOLDS
 from tfrl.networks.critic import Critic
 from tfrl.networks.encoder import Encoder
 from tfrl.networks.network import Inputs, Logs
-from tfrl.ops import control, noise
+from tfrl.ops import noise
+from tfrl.runtime import control, devices
+from tfrl.spaces.spaces import Observation, is_image
 
 _UNITS, _RATE, _TAU = (64, 64), 2e-3, 0.1
 _BATCH_SIZE, _IMAGE_BATCH_SIZE = 128, 32

@@ -7,12 +7,12 @@ import gymnasium
 import keras
 import tensorflow as tf
 
-from tfrl.envs.actions import ActionCodec
 from tfrl.errors import InputError
 from tfrl.networks.heads import make_head
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import ClosedForm
+from tfrl.spaces.actions import ActionCodec
 
 
 @keras.saving.register_keras_serializable("tfrl")

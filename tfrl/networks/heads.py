@@ -3,10 +3,10 @@
 import keras
 import tensorflow as tf
 
-from tfrl.envs.actions import ActionCodec
 from tfrl.errors import InputError
 from tfrl.ops import distributions
 from tfrl.ops.losses import GaussianLogDensity, MaskedLogProbability
+from tfrl.spaces.actions import ActionCodec
 
 
 def _with_gradient_of(outputs: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfrl.networks import bodies
 from tfrl.networks.network import States
 from tfrl.networks.tower import encode
-from tfrl.ops.control import merge_leading_axes
+from tfrl.runtime.control import merge_leading_axes
 
 CELLS = {
     "gru": keras.layers.GRUCell,

@@ -8,10 +8,10 @@ import gymnasium
 import keras
 import tensorflow as tf
 
-from tfrl.envs.space_codec import space_from_config, space_to_config
 from tfrl.errors import InputError
 from tfrl.networks import backend, bodies
-from tfrl.ops import control
+from tfrl.runtime import control
+from tfrl.spaces.codec import space_from_config, space_to_config
 
 Logs = dict[str, tf.Tensor]
 # What a body sees: float32 [B, ...], or for a Dict or Tuple space a dict of these by input name.

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiBinary
 
-from tfrl.envs.spaces import Observation, Spaces, is_image
 from tfrl.networks.network import States
 from tfrl.ops import distributions, statistics
+from tfrl.spaces.spaces import Observation, Spaces, is_image
 
 
 class RunningMoments(keras.Layer):

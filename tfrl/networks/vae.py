@@ -7,13 +7,13 @@ import gymnasium
 import keras
 import tensorflow as tf
 
-from tfrl.envs.actions import ActionCodec
 from tfrl.errors import InputError
 from tfrl.networks.heads import make_head
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.seeds import SeedStream
 from tfrl.networks.tower import Tower, encode
 from tfrl.ops.distributions import Distribution, Gaussian
+from tfrl.spaces.actions import ActionCodec
 
 
 @keras.saving.register_keras_serializable("tfrl")

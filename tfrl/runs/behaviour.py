@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.agent import Agent
-from tfrl.agents.loading import load_agent
+from tfrl.agent.agent import Agent
+from tfrl.agent.loading import load_agent
 from tfrl.datasets.dataset import choice_places
-from tfrl.envs.leaves import bounds
-from tfrl.envs.spaces import MASK, Observation, Spaces
 from tfrl.errors import InputError
 from tfrl.runs.policies import open_policy
 from tfrl.serving.live_policy import LivePolicy
 from tfrl.serving.remote_policy import RemotePolicy
 from tfrl.serving.saved_policy import SavedPolicy
+from tfrl.spaces.leaves import bounds
+from tfrl.spaces.spaces import MASK, Observation, Spaces
 from tfrl.training.evaluation import Policy
 
 Outputs = dict[str, np.ndarray]

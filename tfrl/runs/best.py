@@ -9,11 +9,11 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfrl import files
-from tfrl.agents.agent import Agent
+from tfrl.agent.agent import Agent
 from tfrl.errors import InputError
 from tfrl.runs.folder import RunFolder
-from tfrl.signals import Abandoned
+from tfrl.runtime import files
+from tfrl.runtime.signals import Abandoned
 from tfrl.training.learner import state_of
 
 _SECONDS_BETWEEN_SAVES = 10

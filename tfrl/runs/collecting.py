@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl import devices
-from tfrl.data.experience import bytes_of, experience_specs, require_memory
+from tfrl.batches.experience import bytes_of, experience_specs, require_memory
 from tfrl.datasets.dataset import Dataset
-from tfrl.envs.bridge import Bridge
 from tfrl.envs.making import Env, open_bridge
-from tfrl.envs.spaces import MASK, Spaces
+from tfrl.envs.python.bridge import Bridge
 from tfrl.runs import behaviour
+from tfrl.runtime import devices
+from tfrl.spaces.spaces import MASK, Spaces
 from tfrl.training.evaluation import Player, Policy
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfrl import files
+from tfrl.runtime import files
 
 _RETURNS = {"return": "training", "val_return": "validation (greedy)"}
 

@@ -14,11 +14,11 @@ from typing import Any, Self
 
 import filelock
 
-from tfrl import files
 from tfrl.errors import InputError, argument
 from tfrl.runs import moving
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import ExecutionSettings, RunSettings
+from tfrl.runtime import files
 from tfrl.version import library_versions
 
 FORMAT_VERSION = 1

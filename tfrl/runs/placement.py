@@ -3,12 +3,12 @@
 import contextlib
 import math
 
-from tfrl import devices
-from tfrl.agents.registry import agent_class
-from tfrl.data.specs import ReplaySettings
+from tfrl.agent.registry import agent_class
+from tfrl.batches.specs import ReplaySettings
 from tfrl.envs.making import compiled_form, spaces_of
 from tfrl.errors import InputError
 from tfrl.runs.plan import Plan
+from tfrl.runtime import devices
 
 _WIDEST_SMALL_LAYER = 128
 _LARGEST_SMALL_OBSERVATION = 1024

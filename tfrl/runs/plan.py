@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from tfrl.agents import presets, transfer
-from tfrl.agents.agent import Agent
-from tfrl.agents.loading import load_agent
-from tfrl.agents.offline import OfflineAgent
-from tfrl.agents.registry import agent_class
-from tfrl.data.specs import ReplaySettings
+from tfrl.agent import presets, transfer
+from tfrl.agent.agent import Agent
+from tfrl.agent.loading import load_agent
+from tfrl.agent.registry import agent_class
+from tfrl.algorithms.families.offline import OfflineAgent
+from tfrl.batches.specs import ReplaySettings
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import parse_log_info
 from tfrl.errors import InputError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfrl.agents.loading import load_agent
+from tfrl.agent.loading import load_agent
 from tfrl.errors import argument
 from tfrl.runs.settings import EnvSettings
 from tfrl.serving.export import DESCRIPTION_FILE

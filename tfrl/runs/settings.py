@@ -3,14 +3,14 @@
 import contextlib
 from typing import Annotated, Any
 
-from tfrl import devices
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import AgentSpaces, load_dataset
 from tfrl.envs.config import DEEPEST_STACK, VECTORIZATIONS, EnvConfig
 from tfrl.envs.info import Watches, parse_log_info
-from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.runtime import devices
 from tfrl.settings import Config, Option
+from tfrl.spaces.spaces import Spaces
 
 
 class DeviceSettings(Config):

@@ -12,24 +12,24 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl import devices, files, signals
-from tfrl.agents.agent import Agent
-from tfrl.agents.loading import load_agent, with_settings
-from tfrl.agents.registry import agent_class
+from tfrl.agent.agent import Agent
+from tfrl.agent.loading import load_agent, with_settings
+from tfrl.agent.registry import agent_class
 from tfrl.envs.info import as_log_info
 from tfrl.envs.making import spaces_of
 from tfrl.envs.record import EnvRecord
 from tfrl.errors import DivergedError, InputError, TfrlError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return, obstacle
+from tfrl.forecasting.forecast import Forecast
 from tfrl.runs import video
 from tfrl.runs.best import BestAgent, save_whole
 from tfrl.runs.callbacks import Journal, ProgressBar, StepBoard, Videos
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import Ending, RunFolder
-from tfrl.runs.forecast import Forecast
 from tfrl.runs.placement import place
 from tfrl.runs.plan import Plan
+from tfrl.runtime import devices, files, signals
 from tfrl.serving.export import export_next_version, find_export
 from tfrl.training.checkpoints import Resume
 from tfrl.training.epochs import EpochLogs

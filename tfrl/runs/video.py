@@ -7,11 +7,11 @@ from pathlib import Path
 
 import gymnasium
 
-from tfrl import extras, files
-from tfrl.envs.bridge import CopyBridge
 from tfrl.envs.ids import explain
 from tfrl.envs.making import EnvConfig, open_bridge
+from tfrl.envs.python.bridge import CopyBridge
 from tfrl.errors import InputError
+from tfrl.runtime import extras, files
 from tfrl.training.evaluation import SCORING_SEED, Policy, play
 
 _SUFFIXES = (".mp4", ".gif", ".webm")

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box
 
-from tfrl.envs.leaves import bounds
-from tfrl.envs.spaces import MASK, Spaces
 from tfrl.errors import InputError
+from tfrl.spaces.leaves import bounds
+from tfrl.spaces.spaces import MASK, Spaces
 
 Tensors = dict[str, tf.Tensor]
 

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.record import EnvRecord
-from tfrl.envs.spaces import MASK, Observation, Spaces
 from tfrl.errors import InputError
 from tfrl.ops.distributions import Distribution
 from tfrl.serving import checks
 from tfrl.serving.checks import Tensors
 from tfrl.serving.signatures import DEFAULT_SIGNATURE
+from tfrl.spaces.spaces import MASK, Observation, Spaces
 
 ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl import files
 from tfrl.errors import InputError
+from tfrl.runtime import files
 from tfrl.serving import contract
 from tfrl.serving.signatures import DEFAULT_SIGNATURE
 from tfrl.serving.versions import version_folders, versions

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfrl import files
 from tfrl.errors import InputError
+from tfrl.runtime import files
 from tfrl.serving import contract
 from tfrl.serving.export import refuse_existing, save_signatures
 from tfrl.serving.signatures import DEFAULT_SIGNATURE

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tfrl import devices
-from tfrl.envs.leaves import Nested
-from tfrl.envs.spaces import MASK
 from tfrl.errors import InputError
-from tfrl.ops.direct_call import DirectCall
+from tfrl.runtime import devices
+from tfrl.runtime.direct_call import DirectCall
 from tfrl.serving import checks, contract
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.spaces import MASK
 
 
 class LivePolicy:

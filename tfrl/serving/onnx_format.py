@@ -8,9 +8,9 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfrl import files
 from tfrl.errors import InputError
-from tfrl.extras import require
+from tfrl.runtime import files
+from tfrl.runtime.extras import require
 from tfrl.serving import contract
 from tfrl.serving.export import refuse_existing
 

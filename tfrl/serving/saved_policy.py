@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tfrl import devices
 from tfrl.errors import InputError
+from tfrl.runtime import devices
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
 from tfrl.serving.versions import version_folders
 

@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from tfrl import devices
 from tfrl.errors import InputError
-from tfrl.extras import require
+from tfrl.runtime import devices
+from tfrl.runtime.extras import require
 from tfrl.serving.batching import Batcher
 from tfrl.serving.model_store import ModelStore
 

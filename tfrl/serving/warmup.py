@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from tfrl.files import staged
+from tfrl.runtime.files import staged
 
 WARMUP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator
 from typing import Annotated, Self
 
-from tfrl import ray_cluster
-from tfrl.compile_cache.enabling import VARIABLE as CACHE_VARIABLE
 from tfrl.errors import InputError
+from tfrl.runtime import ray_cluster
+from tfrl.runtime.compile_cache.enabling import VARIABLE as CACHE_VARIABLE
 from tfrl.settings import Config, Option
 
 # A cluster's workers do not inherit the environment of the command.

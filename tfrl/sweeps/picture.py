@@ -11,8 +11,8 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfrl import files
 from tfrl.errors import InputError
+from tfrl.runtime import files
 from tfrl.sweeps.comparison import Group
 from tfrl.sweeps.estimates import estimate
 

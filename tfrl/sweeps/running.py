@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tfrl import extras, files, ray_cluster
 from tfrl.errors import InputError, Interrupted
 from tfrl.runs.folder import RunFolder
+from tfrl.runtime import extras, files, ray_cluster
 from tfrl.sweeps import cluster
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import Standing, command, rank

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
-from tfrl import files
 from tfrl.errors import InputError
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import DatasetSettings
 from tfrl.runs.training import Run
+from tfrl.runtime import files
 from tfrl.settings import Config, Option
 from tfrl.sweeps.space import Axis
 

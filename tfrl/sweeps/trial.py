@@ -4,11 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from tfrl import devices
-from tfrl.compile_cache.enabling import enable_compile_cache, sync_compile_cache
 from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
+from tfrl.runtime import devices
+from tfrl.runtime.compile_cache.enabling import enable_compile_cache, sync_compile_cache
 from tfrl.sweeps.stopping import Bar, StopBehind
 
 

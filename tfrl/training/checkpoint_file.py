@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.ops.buffer import Buffer, within
-from tfrl.training.checkpoint_format_1 import restore_by_position
+from tfrl.migrations.checkpoint_1 import restore_by_position
+from tfrl.runtime.buffer import Buffer, within
 from tfrl.training.epochs import Position
 from tfrl.training.learner import State, state_of
 from tfrl.training.loop import Loop

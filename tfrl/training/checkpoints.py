@@ -9,8 +9,8 @@ from pathlib import Path
 
 import keras
 
-from tfrl import files, signals
 from tfrl.errors import InputError, Interrupted, TfrlError
+from tfrl.runtime import files, signals
 from tfrl.training import checkpoint_file
 from tfrl.training.epochs import EpochLogs, Position, check_finite
 from tfrl.training.loop import Loop

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.experience import Decision, Experience, experience_specs
-from tfrl.envs.bridge import Bridge, Outcome
+from tfrl.batches.experience import Decision, Experience, experience_specs
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.info import InfoTracker, Watches
-from tfrl.envs.leaves import Nested
-from tfrl.envs.simulator import Simulator
-from tfrl.envs.spaces import Observation
-from tfrl.ops import control, noise
-from tfrl.ops.buffer import Buffer, widened
+from tfrl.envs.python.bridge import Bridge, Outcome
+from tfrl.ops import noise
+from tfrl.runtime import control
+from tfrl.runtime.buffer import Buffer, widened
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.spaces import Observation
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import GraphInfoTracker

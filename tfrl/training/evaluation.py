@@ -8,12 +8,12 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.bridge import Bridge, Outcome
+from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, InfoTracker, Watches
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
-from tfrl.envs.spaces import MASK, Observation
-from tfrl.envs.twins import TWINS
+from tfrl.envs.python.bridge import Bridge, Outcome
 from tfrl.errors import InputError, TfrlError
+from tfrl.spaces.spaces import MASK, Observation
 
 SCORING_SEED = 10_000
 # Far from the scoring seeds, so that no episode both picks a checkpoint and scores it.

@@ -7,11 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import devices
 from tfrl.networks.layers import named_layers
 from tfrl.networks.network import States
-from tfrl.ops import control
-from tfrl.ops.direct_call import DirectCall
+from tfrl.runtime import control, devices
+from tfrl.runtime.direct_call import DirectCall
 
 # On a CPU, XLA's convolutions are slower than TensorFlow's, and inside a loop many times so.
 _SLOW_ON_A_CPU = ("Conv", "DepthwiseConv")

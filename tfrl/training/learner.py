@@ -7,14 +7,14 @@ from typing import Any, Protocol
 import keras
 import tensorflow as tf
 
-from tfrl.data.experience import Decision
-from tfrl.data.specs import BatchSpec
-from tfrl.envs.spaces import Observation, Spaces
+from tfrl.batches.experience import Decision
+from tfrl.batches.specs import BatchSpec
 from tfrl.networks.layers import named_variables
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.normalizers import Preprocessor, RewardScaler
 from tfrl.networks.seeds import SeedStream
-from tfrl.ops.buffer import Buffer, within
+from tfrl.runtime.buffer import Buffer, within
+from tfrl.spaces.spaces import Observation, Spaces
 from tfrl.training.clock import Clock
 
 # Everything that a run needs to go on, by name.

@@ -5,11 +5,11 @@ import abc
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.experience import Experience, Sequences, Transitions
+from tfrl.batches.experience import Experience, Sequences, Transitions
 from tfrl.errors import DivergedError
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs
-from tfrl.ops import control
+from tfrl.runtime import control
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import Metrics

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.experience import Experience
+from tfrl.batches.experience import Experience
 from tfrl.envs import info
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs

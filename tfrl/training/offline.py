@@ -2,10 +2,11 @@
 
 import tensorflow as tf
 
-from tfrl.data.experience import Transitions, from_logged
-from tfrl.data.replay import Log
-from tfrl.ops import control, returns
-from tfrl.ops.buffer import within
+from tfrl.batches.experience import Transitions, from_logged
+from tfrl.ops import returns
+from tfrl.replay.replay import Log
+from tfrl.runtime import control
+from tfrl.runtime.buffer import within
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.loop import Loop

@@ -7,16 +7,16 @@ import warnings
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.experience import Experience, bytes_of, experience_specs, require_memory
-from tfrl.data.hindsight import with_achieved_goals
-from tfrl.envs.bridge import Bridge
+from tfrl.batches.experience import Experience, bytes_of, experience_specs, require_memory
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.goals import Goals
 from tfrl.envs.info import SUCCESS, InfoTracker, Watches
-from tfrl.envs.simulator import Simulator
+from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs
-from tfrl.ops import control
-from tfrl.ops.buffer import within
+from tfrl.replay.hindsight import with_achieved_goals
+from tfrl.runtime import control
+from tfrl.runtime.buffer import within
 from tfrl.training.collectors import BridgeCollector, GraphCollector
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State

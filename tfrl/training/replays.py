@@ -6,18 +6,19 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data.experience import Experience
-from tfrl.data.frames import Stack, find_stack
-from tfrl.data.replay import Batch, Log, Replay
-from tfrl.data.specs import ReplaySpec, RolloutSpec
-from tfrl.data.storage import Storage
-from tfrl.envs.bridge import Bridge
+from tfrl.batches.experience import Experience
+from tfrl.batches.specs import ReplaySpec, RolloutSpec
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.goals import Goals, require_goals
-from tfrl.envs.simulator import Simulator
-from tfrl.envs.spaces import MASK, Observation, Spaces, is_image
+from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
-from tfrl.ops import control, distributions, noise
-from tfrl.ops.buffer import within
+from tfrl.ops import distributions, noise
+from tfrl.replay.frames import Stack, find_stack
+from tfrl.replay.replay import Batch, Log, Replay
+from tfrl.replay.storage import Storage
+from tfrl.runtime import control
+from tfrl.runtime.buffer import within
+from tfrl.spaces.spaces import MASK, Observation, Spaces, is_image
 from tfrl.training.collectors import extras_of
 from tfrl.training.learner import Learner, State
 

@@ -8,14 +8,13 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.data import stream
-from tfrl.data.experience import Experience, from_logged
-from tfrl.data.specs import RolloutSpec, TransitionSpec
-from tfrl.datasets import names
+from tfrl.batches.experience import Experience, from_logged
+from tfrl.batches.specs import RolloutSpec, TransitionSpec
+from tfrl.datasets import names, stream
 from tfrl.datasets.dataset import Dataset, find_jumps
 from tfrl.envs.making import Env, open_for_training
-from tfrl.envs.spaces import Spaces
 from tfrl.errors import InputError
+from tfrl.spaces.spaces import Spaces
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, adopt
 from tfrl.training.loop import Loop

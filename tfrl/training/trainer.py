@@ -11,9 +11,9 @@ import keras
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
-from tfrl.envs.bridge import Bridge
 from tfrl.envs.info import Watches
 from tfrl.envs.making import Env, EnvConfig, compiled_form, is_live, open_for_scoring, spaces_of
+from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.networks import backend
 from tfrl.training import evaluation

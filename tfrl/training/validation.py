@@ -6,14 +6,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrl import devices
+from tfrl.envs.compiled.simulator import Simulator
+from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv, episode_seeds
+from tfrl.envs.compiled.twins import Twin
 from tfrl.envs.info import Watches
-from tfrl.envs.leaves import Nested
-from tfrl.envs.simulator import Simulator
-from tfrl.envs.spaces import Observation
-from tfrl.envs.tensor_env import StackedEnv, TensorEnv, episode_seeds
-from tfrl.envs.twins import Twin
 from tfrl.networks import backend
+from tfrl.runtime import devices
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.spaces import Observation
 from tfrl.training import evaluation
 from tfrl.training.epochs import EpochLogs
 from tfrl.training.execution import Execution

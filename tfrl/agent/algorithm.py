@@ -1,0 +1,157 @@
+"""What an algorithm defines, and what it is given to build on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from tfrl.agent import optimizers
+from tfrl.agent.config import AgentConfig
+from tfrl.agent.factory import NetworkFactory
+from tfrl.batches.experience import Decision
+from tfrl.batches.specs import BatchSpec
+from tfrl.errors import InputError
+from tfrl.networks import bodies
+from tfrl.networks.network import Inputs, Network, States
+from tfrl.networks.normalizers import Preprocessor, RewardScaler, RunningMoments
+from tfrl.networks.seeds import SeedStream
+from tfrl.networks.tower import Tower
+from tfrl.ops.distributions import Distribution
+from tfrl.spaces.spaces import MASK, Observation, Spaces
+from tfrl.training.clock import Clock
+
+
+class Algorithm(keras.Model):
+    """An algorithm defines `batch_spec`, `build_networks`, `decide` and `train_step`.
+
+    Observations and rewards reach it raw. `states` and `scale_rewards` convert them.
+    """
+
+    config_class: ClassVar[type[AgentConfig]] = AgentConfig
+    # Whether `decide` uses its seeds, so that there is a `sample` signature.
+    stochastic: ClassVar[bool] = True
+    config: Any
+    bodies: dict[str, keras.Model]
+    clock: Clock
+
+    # What every algorithm defines.
+
+    def batch_spec(self) -> BatchSpec:
+        """The batch that `train_step` learns from. It may depend on the settings alone."""
+        raise NotImplementedError
+
+    def build_networks(self) -> Sequence[Network]:
+        """Make the networks, each as an attribute. Return those that learn."""
+        raise NotImplementedError
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        """Act: greedily, or with noise from one seed for each row."""
+        raise NotImplementedError
+
+    # What it may define.
+
+    @property
+    def state_size(self) -> int:
+        """The width of a recurrent policy's state."""
+        return 0
+
+    @property
+    def exploration_size(self) -> int:
+        return self.state_size
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        """Act in training. `state` is [N, exploration_size], and zero at an episode's start."""
+        return self.decide(observation, state, seeds)
+
+    def updates_per_step(self, network: str) -> float:
+        """How often a network's optimizer steps, for each step that `fit` counts."""
+        return 1.0
+
+    def finish_update(self, batch: Any) -> None:
+        """Is called after each `train_step`."""
+
+    def policy_tower(self) -> Tower | None:
+        """The layers that alone give the greedy action, which `init_from` copies."""
+        return None
+
+    def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
+        """For `value`: [B], in the critic's units."""
+        raise InputError(f"{type(self).__name__} has no critic, so it estimates no values.")
+
+    def estimate_q(
+        self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
+    ) -> tf.Tensor:
+        """For `q_values`: [B], in the critic's units."""
+        raise InputError(f"{type(self).__name__} estimates no Q-values.")
+
+    def distribution(self, observation: Observation, state: tf.Tensor) -> Distribution:
+        """For `log_probability`: what `decide` samples from."""
+        raise InputError(f"{type(self).__name__}'s policy gives no probabilities.")
+
+    # What it builds on.
+
+    @property
+    def networks(self) -> dict[str, Network]:
+        """The networks that have an optimizer, by name."""
+        return self._networks()
+
+    def states(self, observation: Observation) -> States:
+        return self.preprocessor.states(observation)
+
+    def policy_inputs(self, observation: Observation) -> Inputs:
+        """The states, with the action mask beside them if there is one."""
+        states = self.states(observation)
+        return (states, observation[MASK]) if self.spaces.masked else states
+
+    def choose(self, policy: Distribution, seeds: tf.Tensor | None) -> Decision:
+        """The mode of a distribution over actions, or with `seeds` a sample."""
+        if seeds is not None:
+            return Decision(policy.sample(seeds))
+        probabilities = policy.parameters() if self.spaces.actions.discrete else None
+        return Decision(policy.mode(), probabilities=probabilities)
+
+    def example(self) -> tuple[States, tf.Tensor]:
+        """States and encoded actions for one row, to build networks on."""
+        specs = self.spaces.specs(1).items()
+        observation = {name: tf.zeros(spec.shape, spec.dtype) for name, spec in specs}
+        return self.states(observation), tf.zeros([1, self.spaces.actions.width])
+
+    def serve(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """The SavedModel's computation. It samples if `inputs` has a "seed"."""
+        decision = self.decide(dict(inputs), inputs.get("state"), inputs.get("seed"))
+        outputs = {
+            "action": self.spaces.actions.to_env(decision.action),
+            "state": decision.state if self.state_size else None,
+            "probabilities": decision.probabilities,
+        }
+        return {name: value for name, value in outputs.items() if value is not None}
+
+    def _make_parts(self, spaces: Spaces) -> None:
+        """Keras files and format 1's checkpoints depend on the order in which these are made."""
+        config = self.config
+        self.spaces: Spaces = spaces
+        self.factory = NetworkFactory(config, spaces, self.bodies)
+        self.seeds = SeedStream(config.seed)
+        self.preprocessor = Preprocessor(
+            spaces, config.normalize_observations, config.observation_clip
+        )
+        self.reward_moments = RunningMoments([], "rewards")
+        # Hindsight learns from rewards that the environment may never have given.
+        relabels = getattr(self.batch_spec(), "hindsight_goals", 0)
+        clip = config.reward_clip if config.normalize_rewards and not relabels else None
+        self.scale_rewards = RewardScaler(self.reward_moments, clip, config.reward_scale)
+        with bodies.seeded(config.seed):
+            networks = {network.name: network for network in self.build_networks()}
+        # A closure, so that Keras does not track the networks a second time.
+        self._networks = lambda: dict(networks)
+        names = [name for name, network in networks.items() if network.has_body]
+        if unknown := sorted(self.bodies.keys() - names):
+            raise InputError(f"Expected bodies for any of {names}, got {unknown}.")
+        for name, network in networks.items():
+            if not network.built:
+                raise InputError(f"build_networks must call its {name} once, as on `example()`.")
+            rate = self.updates_per_step(name)
+            optimizers.attach(network, optimizers.from_settings(config, name, rate))

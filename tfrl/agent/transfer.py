@@ -1,0 +1,154 @@
+"""Starting one agent from another's policy, across algorithms."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import keras
+import numpy as np
+
+from tfrl.agent.algorithm import Algorithm
+from tfrl.agent.config import AgentConfig
+from tfrl.batches.specs import RolloutSpec
+from tfrl.errors import InputError
+from tfrl.networks import bodies
+from tfrl.networks.heads import GaussianHead, Head, StateDependentHead
+from tfrl.networks.tower import Tower
+
+# The settings that decide what a policy's weights mean.
+_OF_A_POLICY = (
+    *("hidden_units", "trunk_units", "activation", "layer_norm", "memory_units", "cell", "form"),
+    *("normalize_observations", "observation_clip"),
+)
+# And those that decide it for the rest of an agent of the same class.
+_OF_THE_REST = (
+    *("critic_units", "critics", "critic_head", "value_network", "dueling", "normalize_rewards"),
+    *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation"),
+)
+_WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
+
+
+def inherited_settings(kind: type[Algorithm], source: Algorithm) -> dict[str, Any]:
+    """The settings that an agent of class `kind` needs, to hold `source`'s weights."""
+    names = _OF_A_POLICY + (_OF_THE_REST if type(source) is kind else ())
+    found = {name: value for name, value in vars(source.config).items() if name in names}
+    if type(source) is not kind and (head := _head_of(source)) and not head.actions.discrete:
+        found["action_activation"] = head.activation
+    return {name: value for name, value in found.items() if name in kind.config_class.options()}
+
+
+def warmup_steps(agent: Algorithm) -> int:
+    """For how many steps a fresh critic learns alone, after any that only fill the replay."""
+    config, spec = agent.config, agent.batch_spec()
+    if (chosen := getattr(config, "critic_warmup_steps", 0)) is not None:
+        return chosen
+    if isinstance(spec, RolloutSpec):
+        return max(_WARMUP_STEPS, _WARMUP_ROLLOUTS * config.num_envs * spec.steps)
+    return round(_WARMUP_UPDATES / config.updates_per_step)
+
+
+def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> None:
+    """`given` names the settings that the user chose, which are never changed for them."""
+    whole = type(agent) is type(source)
+    if not whole and source.policy_tower() is None:
+        raise InputError(
+            f"{type(source).__name__} acts by more than one network, so only another "
+            f"{type(source).__name__} can start from it. Clone its actions with BC first."
+        )
+    if agent.built:
+        agent.spaces.check_same(dataclasses.replace(source.spaces, masked=agent.spaces.masked))
+    config = _settled(agent, inherited_settings(type(agent), source), given)
+    if not agent.built:
+        agent.config = config
+        _copy_bodies(agent, source, whole)
+        agent.build(source.spaces)
+
+    if whole:
+        seeds = agent.seeds.get_weights()
+        _require_alike(agent.weights, source.weights)
+        agent.set_weights(source.get_weights())
+        agent.seeds.set_weights(seeds)
+        for name, counter in agent.clock.state.items():
+            counter.assign(source.clock.state[name])
+        agent.clock.held_until.assign(max(int(source.clock.held_until), 0))
+        return
+    _copy_policy(agent, source)
+    agent.preprocessor.set_weights(source.preprocessor.get_weights())
+    held = warmup_steps(agent)
+    filling = getattr(agent.config, "warmup_steps", 0) if held else 0
+    agent.clock.held_until.assign(agent.clock.steps + filling + held)
+
+
+def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -> AgentConfig:
+    present = vars(agent.config)
+    if agent.built and "action_activation" in needed and (head := _head_of(agent)):
+        present = present | {"action_activation": head.activation}
+    for name, value in needed.items():
+        if present[name] != value and (agent.built or name in given):
+            raise InputError(
+                f"The policy to start from has `{name}={value!r}`, not {present[name]!r}. "
+                "Leave that setting out, and call init_from before the agent is built."
+            )
+    return dataclasses.replace(agent.config, **needed)
+
+
+def _policy_name(agent: Algorithm) -> str:
+    """Q-learning's policy is its critic."""
+    return "actor" if "action_activation" in agent.config_class.options() else "critic"
+
+
+def _head_of(agent: Algorithm) -> Head | None:
+    return getattr(agent.networks.get("actor"), "head", None)
+
+
+def _copy_bodies(agent: Algorithm, source: Algorithm, whole: bool) -> None:
+    wanted = {name: name for name in source.bodies}
+    if not whole:
+        wanted = {_policy_name(agent): _policy_name(source)}
+    copies: dict[int, keras.Model] = {}
+    for mine, theirs in wanted.items():
+        if mine not in agent.bodies and (body := source.bodies.get(theirs)) is not None:
+            agent.bodies[mine] = copies.setdefault(id(body), bodies.clone(body))
+            agent.bodies[mine].trainable = body.trainable
+
+
+def _copy_policy(agent: Algorithm, source: Algorithm) -> None:
+    mine, theirs = agent.policy_tower(), source.policy_tower()
+    if mine is None or theirs is None:
+        raise InputError(
+            f"{type(agent).__name__} acts by more than one network, so it can start only from "
+            f"another {type(agent).__name__}."
+        )
+    _require_alike(_below_top(mine), _below_top(theirs))
+    for weight, value in zip(_below_top(mine), _below_top(theirs), strict=True):
+        weight.assign(value)
+    # The first outputs give the greedy action, whatever the head.
+    width, head, other = agent.spaces.actions.width, _head_of(agent), _head_of(source)
+    if isinstance(head, StateDependentHead) and isinstance(other, StateDependentHead):
+        width *= 2
+    kernel, bias = mine.top.get_weights()
+    kernel[:, :width], bias[:width] = (each[..., :width] for each in theirs.top.get_weights())
+    log_std = other.log_std.numpy() if isinstance(other, GaussianHead) else None
+    if isinstance(head, StateDependentHead):
+        kernel[:, width:] = 0
+        bias[width:] = -1.0 if log_std is None else np.clip(log_std, -3.0, 0.0)
+    elif isinstance(head, GaussianHead) and log_std is not None:
+        head.log_std.assign(log_std)
+    mine.top.set_weights([kernel, bias])
+    for name, network in agent.networks.items():
+        if target := getattr(agent, f"target_{name}", None):
+            target.set_weights(network.get_weights())
+
+
+def _below_top(tower: Tower) -> list[keras.Variable]:
+    top = set(map(id, tower.top.weights))
+    return [weight for weight in tower.weights if id(weight) not in top]
+
+
+def _require_alike(mine: list[keras.Variable], theirs: list[keras.Variable]) -> None:
+    ours, others = ([tuple(weight.shape) for weight in each] for each in (mine, theirs))
+    if ours != others:
+        raise InputError(
+            f"The agent to start from has weights of the shapes {others}, and this one has {ours}. "
+            "They need the same layers, bodies and memory."
+        )

@@ -1,0 +1,1 @@
+"""One file for each algorithm, beside their bases and their tuned settings."""

@@ -1,0 +1,57 @@
+"""Advantage actor-critic (Mnih et al. 2016), in its synchronous form."""
+
+from typing import Annotated
+
+import tensorflow as tf
+
+from tfrl.agent.registry import register
+from tfrl.algorithms.families.actor_critic import ActorCritic, ActorCriticConfig
+from tfrl.batches.experience import Experience
+from tfrl.networks.network import Logs, descend
+from tfrl.runtime import control
+from tfrl.settings import Option, Rate
+
+
+class A2CConfig(ActorCriticConfig):
+    rollout_steps: int = 16
+    gae_lambda: float = 1.0
+    learning_rate: Rate = 1e-3
+    max_gradient_norm: float | None = 0.5
+    n_step: Annotated[
+        int | None, Option("Rewards summed before the bootstrap, if not to the rollout's end.", 1)
+    ] = None
+    actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 1
+
+
+@register("a2c")
+class A2C(ActorCritic):
+    """One policy-gradient step and one critic step on each short rollout.
+
+    The actor descends -mean(A log pi(a | s)), and the critic regresses on the return A + V(s).
+
+    Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning".
+    """
+
+    config_class = A2CConfig
+    config: A2CConfig
+
+    def updates_per_step(self, network: str) -> float:
+        interval = self.config.actor_interval if network == "actor" else 1
+        return super().updates_per_step(network) / interval
+
+    def train_step(self, rollout: Experience) -> Logs:
+        batch = self.estimate(rollout, self.config.n_step)
+        targets = self.actor.head.targets(batch.actions, batch.advantages)
+        with tf.GradientTape(persistent=True) as tape:
+            policy, values = self.forward(batch)
+            predictions, actor_logs = self.actor.loss_of(policy, targets, batch.weights)
+            critic_loss = self.critic_loss(batch, values)
+        self.actor.track((batch.policy_inputs, targets, batch.weights), predictions, actor_logs)
+
+        def step_actor() -> None:
+            descend([self.actor], tape, actor_logs["loss"])
+
+        control.every(self.config.actor_interval, self.clock.updates, step_actor)
+        descend([self.critic], tape, critic_loss)
+        entropy = tf.reduce_mean(batch.weights * policy.entropy())
+        return {"actor_loss": actor_logs["loss"], "critic_loss": critic_loss, "entropy": entropy}

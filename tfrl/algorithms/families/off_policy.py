@@ -1,0 +1,81 @@
+"""What agents that learn from stored steps share, whether those come from replay or a dataset."""
+
+from typing import Annotated, ClassVar
+
+import tensorflow as tf
+
+from tfrl.agent.agent import Agent
+from tfrl.agent.config import AgentConfig
+from tfrl.batches.experience import Transitions
+from tfrl.batches.specs import ReplaySettings, ReplaySpec, TransitionSpec
+from tfrl.networks.critic import Critic
+from tfrl.networks.network import Logs, States
+from tfrl.ops import returns
+from tfrl.settings import Option, Units
+from tfrl.spaces.spaces import Observation
+
+
+class ReplayConfig(ReplaySettings, AgentConfig):
+    hidden_units: Units = (256, 256)
+    activation: str = "relu"
+    reward_clip: float = 100.0
+    batch_size: Annotated[int, Option("Transitions, or sequences, in an update.", 1)] = 256
+
+
+class OffPolicyConfig(ReplayConfig):
+    tau: Annotated[
+        float, Option("The share by which a target moves to its source.", above=0, at_most=1)
+    ] = 0.005
+    n_step: Annotated[int, Option("Rewards summed before the bootstrap.", 1, at_most=1000)] = 1
+    priority_exponent: Annotated[
+        float, Option("Above 0, steps are drawn by this power of their last error.", 0, at_most=1)
+    ] = 0.0
+    importance_exponent: Annotated[
+        float, Option("How fully the loss corrects for those priorities.", 0, at_most=1)
+    ] = 0.5
+    hindsight_goals: Annotated[
+        int, Option("Steps drawn with a goal that was achieved later, for each with its own.", 0)
+    ] = 0
+
+
+class OffPolicyAgent(Agent):
+    """`train_step` gets `Transitions`. It may return "errors", one for each, to set priorities."""
+
+    config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
+    critic: Critic
+
+    def batch_spec(self) -> ReplaySpec:
+        config = self.config
+        if not isinstance(config, OffPolicyConfig):
+            return TransitionSpec(config.batch_size)
+        return TransitionSpec(
+            config.batch_size,
+            config.n_step,
+            config.priority_exponent,
+            config.importance_exponent,
+            config.hindsight_goals,
+        )
+
+    def updates_per_step(self, network: str) -> float:
+        return self.config.updates_per_step
+
+    def targets(self, batch: Transitions, next_values: tf.Tensor) -> tf.Tensor:
+        return returns.bellman_target(self.scale_rewards(batch.reward), batch.discount, next_values)
+
+    def step_critic(self, states: States, batch: Transitions, next_values: tf.Tensor) -> Logs:
+        """Regress Q(s, a) on r + discount V(s'). Returns "critic_loss" and "errors"."""
+        inputs = (states, self.spaces.actions.encode(batch.action))
+        logs = self.critic.regress(inputs, self.targets(batch, next_values), batch.weight)
+        return {"critic_loss": logs["loss"], "errors": logs["errors"]}
+
+    def estimate_q(
+        self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
+    ) -> tf.Tensor:
+        if "critic" not in self.networks:
+            return super().estimate_q(observation, state, actions)
+        return self.critic.mean((self.states(observation), self.spaces.actions.encode(actions)))
+
+    def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
+        if "critic" not in self.networks:
+            return super().estimate_value(observation, state)
+        return self.estimate_q(observation, state, self.decide(observation, state, None).action)

@@ -1,0 +1,101 @@
+"""Implicit Q-learning (Kostrikov et al. 2022), for continuous and discrete actions."""
+
+import math
+from typing import Annotated
+
+import tensorflow as tf
+
+from tfrl.agent.config import ActorSettings
+from tfrl.agent.registry import register
+from tfrl.algorithms.families.off_policy import OffPolicyConfig
+from tfrl.algorithms.families.offline import CloningAgent, OfflineConfig
+from tfrl.batches.experience import Decision, Transitions
+from tfrl.networks.actor import Actor
+from tfrl.networks.critic import Critic
+from tfrl.networks.network import Logs, Network, States
+from tfrl.settings import Option
+from tfrl.spaces.spaces import Observation
+
+
+class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
+    batch_size: int = 256
+    tau: float = 0.02
+    n_step: int = 5
+    critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
+    expectile: Annotated[
+        float, Option("0.5 values the log's own policy, and 1 its best actions.", 0.5, at_most=1)
+    ] = 0.7
+    beta: Annotated[float, Option("Multiplies advantages in their weights; 0 is cloning.", 0)] = 1.0
+    weight_cap: Annotated[float, Option("The largest weight of one step.", 1)] = 100.0
+
+
+@register("iql")
+class IQL(CloningAgent):
+    """Learns values from the logged actions alone, and clones the better ones more.
+
+    With the advantage u = min Q'(s, a) - V(s), the value network minimises |expectile - [u < 0]|
+    u^2, the critics regress on r + gamma V(s'), and the actor clones with the weight exp(beta u).
+
+    Kostrikov et al. 2022, "Offline Reinforcement Learning with Implicit Q-Learning".
+    """
+
+    config_class = IQLConfig
+    config: IQLConfig
+
+    def build_networks(self) -> list[Network]:
+        config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
+        self.actor = Actor(
+            codec.space,
+            action_activation=config.action_activation,
+            **self.factory.arguments("actor"),
+        )
+        self.actor(states)
+        choices = codec.width if len(codec.choices) == 1 else 0
+        self.critic = Critic(
+            members=config.critics,
+            choices=choices,
+            **self.factory.arguments("critic", keep_hidden_layers=not choices),
+        )
+        self.target_critic = self.critic.make_target((states, actions))
+        self.value_critic = Critic(**self.factory.arguments("value"))
+        self.value_critic(states)
+        return [self.actor, self.critic, self.value_critic]
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        """The replay must hold the action that the environment gets, as a log does."""
+        action = self.decide(observation, state, seeds).action
+        return Decision(action if self.spaces.actions.discrete else tf.clip_by_value(action, -1, 1))
+
+    def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
+        return self.value_critic.first(self.states(observation))
+
+    def train_step(self, batch: Transitions) -> Logs:
+        config = self.config
+        states, taken = self.states(batch.observation), self.spaces.actions.encode(batch.action)
+
+        q_values = self.target_critic.lowest((states, taken))
+        value_logs = self.value_critic.minimize(
+            lambda: self._value_objective(states, q_values, batch.weight)
+        )
+
+        exponents = config.beta * value_logs["advantages"]
+        weights = tf.exp(tf.minimum(exponents, math.log(config.weight_cap)))
+        inputs = self.policy_inputs(batch.observation)
+        actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
+
+        next_values = self.value_critic.first(self.states(batch.next_observation))
+        logs = self.step_critic(states, batch, next_values)
+        self.target_critic.follow(self.critic, config.tau)
+        return {
+            **logs,
+            "value_loss": value_logs["loss"],
+            "actor_loss": actor_logs["loss"],
+            "next_value": tf.reduce_mean(next_values),
+            "mean_weight": tf.reduce_mean(weights),
+        }
+
+    def _value_objective(self, states: States, q_values: tf.Tensor, weights: tf.Tensor) -> Logs:
+        advantages = q_values - self.value_critic(states, training=True)[:, 0]
+        sides = tf.where(advantages < 0, 1 - self.config.expectile, self.config.expectile)
+        loss = tf.reduce_mean(weights * sides * tf.square(advantages))
+        return {"loss": loss, "advantages": advantages}

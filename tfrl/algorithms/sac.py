@@ -1,0 +1,156 @@
+"""Soft actor-critic, with twin critics (Haarnoja et al. 2018b) or a value network (2018a)."""
+
+from typing import Annotated, NamedTuple
+
+import tensorflow as tf
+
+from tfrl.agent.registry import register
+from tfrl.algorithms.families.continuous import ContinuousAgent, ContinuousConfig
+from tfrl.batches.experience import Decision, Transitions
+from tfrl.networks.actor import Actor
+from tfrl.networks.critic import Critic
+from tfrl.networks.network import Logs, Network, States
+from tfrl.networks.temperature import Temperature
+from tfrl.ops import distributions, noise
+from tfrl.settings import Option
+from tfrl.spaces.spaces import Observation
+
+
+class SACConfig(ContinuousConfig):
+    temperature: Annotated[float, Option("The entropy's weight, or its start.", above=0)] = 0.2
+    tune_temperature: Annotated[bool, Option("Steer the temperature to target_entropy.")] = True
+    target_entropy: Annotated[
+        float | None, Option("The entropy to keep, if not minus the action's size.")
+    ] = None
+    value_network: Annotated[bool, Option("Bootstrap from a target value network.")] = False
+    mean_lambda: Annotated[float, Option("Penalises the squared mean.", 0)] = 0.0
+    std_lambda: Annotated[float, Option("Penalises the squared log deviation.", 0)] = 0.0
+    z_lambda: Annotated[float, Option("Penalises the squared sample, before its tanh.", 0)] = 0.0
+
+
+class Draw(NamedTuple):
+    """A reparameterised sample: action = tanh(z), with z drawn from `gaussian`."""
+
+    gaussian: distributions.Gaussian
+    z: tf.Tensor
+    action: tf.Tensor
+    log_probability: tf.Tensor
+
+
+@register("sac")
+class SAC(ContinuousAgent):
+    """Maximises the return plus the entropy of a squashed Gaussian policy.
+
+    The critics regress on r + gamma (1 - terminated) V'(s'), and the actor climbs V(s). V is the
+    lowest critic's Q(s, a) - temperature log pi(a | s) for a sampled a, and V' uses the targets.
+
+    Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications".
+    """
+
+    config_class = SACConfig
+    config: SACConfig
+
+    def build_networks(self) -> list[Network]:
+        states, actions = self.example()
+        self.actor = Actor(
+            self.spaces.action,
+            head="state_dependent",
+            action_activation=self.config.action_activation,
+            **self.factory.arguments("actor"),
+        )
+        self.actor(states)
+        self.critic = Critic(
+            members=self.config.critics, **self.factory.arguments("critic", keep_hidden_layers=True)
+        )
+        self.temperature = Temperature(self.config.temperature)
+        if not self.config.value_network:
+            self.target_critic = self.critic.make_target((states, actions))
+            return [self.actor, self.critic, self.temperature]
+        self.critic((states, actions))
+        self.value_critic = Critic(**self.factory.arguments("value"))
+        self.target_value = self.value_critic.make_target(states)
+        return [self.actor, self.critic, self.value_critic, self.temperature]
+
+    def distribution(
+        self, observation: Observation, state: tf.Tensor | None
+    ) -> distributions.SquashedGaussian:
+        return distributions.SquashedGaussian(self.actor.distribution(self.states(observation)))
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.choose(self.distribution(observation, state), seeds)
+
+    @property
+    def exploration_size(self) -> int:
+        return self.spaces.actions.size if self.config.exploration == "ou" else 0
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        policy_seeds, warmup_seeds = noise.fork(seeds)
+        gaussian, drift = (
+            self.distribution(observation, None).gaussian,
+            self.drift(state, policy_seeds),
+        )
+        action = tf.tanh(gaussian.mean + tf.exp(gaussian.log_std) * self.with_unit_variance(drift))
+        action = self.warming_up(action, drift, warmup_seeds)
+        return Decision(action, drift if self.exploration_size else None)
+
+    def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
+        if self.config.value_network:
+            return self.value_critic.first(self.states(observation))
+        return super().estimate_value(observation, state)
+
+    def train_step(self, batch: Transitions) -> Logs:
+        config = self.config
+        states, temperature = self.states(batch.observation), self.temperature.value()
+
+        next_values = self._next_values(self.states(batch.next_observation), temperature)
+        logs = self.step_critic(states, batch, next_values)
+
+        actor_logs = self.actor.minimize(lambda: self.actor_objective(states, temperature))
+        if config.tune_temperature:
+            target = config.target_entropy
+            target = -self.spaces.actions.size if target is None else target
+            self.temperature.train_step(actor_logs["entropy"] - target)
+        if config.value_network:
+            logs["value_loss"] = self.value_critic.train_step((states, actor_logs["soft_values"]))[
+                "loss"
+            ]
+            self.target_value.follow(self.value_critic, config.tau)
+        else:
+            self.target_critic.follow(self.critic, config.tau)
+        return {
+            **logs,
+            "actor_loss": actor_logs["loss"],
+            "entropy": actor_logs["entropy"],
+            "temperature": temperature,
+        }
+
+    def actor_objective(self, states: States, temperature: tf.Tensor) -> Logs:
+        config, draw = self.config, self._draw(states, training=True)
+        soft_values = self.critic.lowest((states, draw.action)) - temperature * draw.log_probability
+        loss = -tf.reduce_mean(soft_values)
+        for weight, squares in (
+            (config.mean_lambda, tf.square(draw.gaussian.mean)),
+            (config.std_lambda, tf.square(draw.gaussian.log_std)),
+            (config.z_lambda, tf.reduce_sum(tf.square(draw.z), axis=-1)),
+        ):
+            if weight:
+                loss += weight * tf.reduce_mean(squares)
+        entropy = -tf.reduce_mean(draw.log_probability)
+        return {"loss": loss, "entropy": entropy, "soft_values": soft_values}
+
+    def _next_values(self, next_states: States, temperature: tf.Tensor) -> tf.Tensor:
+        if self.config.value_network:
+            return self.target_value.first(next_states)
+        draw = self._draw(next_states)
+        return (
+            self.target_critic.lowest((next_states, draw.action))
+            - temperature * draw.log_probability
+        )
+
+    def _draw(self, states: States, training: bool = False) -> Draw:
+        gaussian = self.actor.distribution(states, training)
+        z = gaussian.sample(self.seeds.rows(gaussian.mean.shape[0]))
+        policy = distributions.SquashedGaussian(gaussian)
+        return Draw(gaussian, z, tf.tanh(z), policy.log_probability_of_z(z))

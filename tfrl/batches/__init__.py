@@ -1,0 +1,1 @@
+"""The kinds of batch that an algorithm can learn from, and how it declares one."""

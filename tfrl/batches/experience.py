@@ -1,0 +1,132 @@
+"""What an agent does, and the three kinds of batch that it can learn from."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrl.errors import InputError
+from tfrl.runtime.memory import available_memory
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.spaces import MASK, Observation, Spaces
+
+# A `Dataset`'s fields, which are also the keys of a `tf.data` element.
+LOGGED_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminated")
+MASK_FIELDS = ("action_masks", "next_action_masks")
+
+# Whatever else acting recorded, by name, with one row for each step.
+Extras = Mapping[str, tf.Tensor]
+_NO_EXTRAS: Extras = {}
+
+
+class Decision(NamedTuple):
+    """A batch of actions in the policy's units, with what else the policy can say.
+
+    Attributes:
+        action: [B, size]: int64 choices counted from zero, or floats with the bounds at -1 and 1.
+        state: What the next decision in the same episode is given, if the policy has memory.
+        probabilities: Of each choice, for the export's output of that name.
+        extras: Tensors of B rows that training stores with the step, such as a log-probability.
+    """
+
+    action: tf.Tensor
+    state: tf.Tensor | None = None
+    probabilities: tf.Tensor | None = None
+    extras: Extras = _NO_EXTRAS
+
+
+class Experience(NamedTuple):
+    """Steps in the order that they were taken. A rollout's leading axes are [T, N].
+
+    Observations and rewards are raw, and actions are in the policy's units.
+    """
+
+    observation: Observation
+    action: tf.Tensor
+    reward: tf.Tensor
+    terminated: tf.Tensor
+    truncated: tf.Tensor
+    # The true successor, even where the episode ended.
+    next_observation: Observation
+    # False for padding, and for steps that an environment spent on a reset.
+    valid: tf.Tensor
+    extras: Extras = _NO_EXTRAS
+
+    @property
+    def ended(self) -> tf.Tensor:
+        return self.terminated | self.truncated
+
+
+class Transitions(NamedTuple):
+    """Steps drawn at random, [B]. Each one's target is `reward + discount * V(next_observation)`.
+
+    Attributes:
+        reward: Raw, and summed with discounts where a row spans several steps.
+        discount: gamma to the power of the steps spanned, or zero after a termination.
+        weight: The row's weight in a loss. It corrects for priorities, and is zero on padding.
+        index: Where the row is stored.
+    """
+
+    observation: Observation
+    action: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    next_observation: Observation
+    weight: tf.Tensor
+    index: tf.Tensor
+    extras: Extras = _NO_EXTRAS
+
+
+class Sequences(NamedTuple):
+    """Stretches of single episodes, [B, T]. Padding and the steps of a burn-in weigh nothing."""
+
+    steps: Transitions
+    # [B, A]: the action before each sequence, or zeros at an episode's start.
+    previous_action: tf.Tensor
+
+
+def experience_specs(
+    spaces: Spaces, rows: int, extras: Mapping[str, tf.TensorSpec] | None = None
+) -> Experience:
+    """`extras` gives the specs of single rows."""
+    seen, flag = spaces.specs(rows), tf.TensorSpec([rows], tf.bool)
+    action = tf.TensorSpec([rows, spaces.actions.size], spaces.actions.dtype)
+    recorded = {
+        name: tf.TensorSpec([rows, *spec.shape], spec.dtype)
+        for name, spec in (extras or {}).items()
+    }
+    return Experience(seen, action, tf.TensorSpec([rows]), flag, flag, seen, flag, recorded)
+
+
+def bytes_of(specs: Nested) -> int:
+    return sum(math.prod(spec.shape) * spec.dtype.size for spec in tf.nest.flatten(specs))
+
+
+def require_memory(what: str, size: int, remedy: str) -> None:
+    free = available_memory()
+    if size > free:
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB of memory is free. "
+            f"{remedy}"
+        )
+
+
+def from_logged(spaces: Spaces, logged: Mapping[str, Nested]) -> Experience:
+    """Logged steps, [B], from arrays keyed by `LOGGED_FIELDS`, and any masks and "truncated"."""
+
+    def observation(field: str, masks: str) -> Observation:
+        leaves = spaces.flatten(logged[field]).items()
+        seen = {name: tf.cast(leaf, spaces.leaves[name].dtype) for name, leaf in leaves}
+        return seen | {MASK: tf.cast(logged[masks], tf.bool)} if spaces.masked else seen
+
+    terminated = tf.cast(logged["terminated"], tf.bool)
+    return Experience(
+        observation("observations", "action_masks"),
+        spaces.actions.from_env(logged["actions"]),
+        tf.cast(logged["rewards"], tf.float32),
+        terminated,
+        tf.cast(logged.get("truncated", tf.zeros_like(terminated)), tf.bool),
+        observation("next_observations", "next_action_masks"),
+        tf.ones_like(terminated),
+    )

@@ -1,0 +1,1 @@
+"""Environments in TensorFlow or JAX, which compile together with the agent."""

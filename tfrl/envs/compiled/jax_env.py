@@ -1,0 +1,153 @@
+"""Environments written in JAX, which compile into the same XLA program as the agent."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from types import ModuleType
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs.compiled.tensor_env import TensorEnv
+from tfrl.errors import InputError
+from tfrl.runtime import extras
+from tfrl.spaces.leaves import Nested
+
+# A JAX array or key, or any pytree of them.
+Tree = Nested
+_OfState = Callable[[Tree], Tree]
+
+
+def import_jax() -> ModuleType:
+    # JAX only traces here. Left alone, it takes three quarters of a GPU's memory as it starts.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return extras.require("jax", "jax", "An environment in JAX")
+
+
+class JaxEnv(TensorEnv):
+    """One environment as pure JAX functions of a state, which may be any pytree.
+
+    tfrl maps them over the batch, counts steps, and resets the episodes that end.
+
+    Args:
+        reset: `reset(key)` gives an episode's first state.
+        step: `step(state, action, key)` gives the next state, the reward, and whether the episode
+            terminated. It must not reset by itself, or end an episode for its length.
+        observation_space: A Gymnasium space.
+        action_space: Another.
+        max_episode_steps: A time limit, at which an episode is truncated.
+        observe: What the agent sees of a state: by default, all of it.
+        action_mask: Which of the discrete actions a state allows.
+        info: A dict of scalars about the step that led to a state, for `log_info`.
+        render: A picture of a state, uint8 [height, width, 3].
+    """
+
+    def __init__(
+        self,
+        reset: Callable[[Tree], Tree],
+        step: Callable[[Tree, Tree, Tree], tuple[Tree, Tree, Tree]],
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        *,
+        max_episode_steps: int | None = None,
+        observe: _OfState | None = None,
+        action_mask: _OfState | None = None,
+        info: _OfState | None = None,
+        render: _OfState | None = None,
+    ) -> None:
+        for name, space in (("observation", observation_space), ("action", action_space)):
+            if not isinstance(space, gymnasium.Space):
+                raise InputError(f"`{name}_space` must be one of Gymnasium's, not {space!r}.")
+        self.observation_space, self.action_space = observation_space, action_space
+        self.max_episode_steps = max_episode_steps
+        jax = self._jax = import_jax()
+        self._lay_out(reset, step)
+
+        def flat_step(leaves: list[Tree], action: Tree, bits: Tree) -> Tree:
+            state, reward, terminated = step(self._state(leaves), action, self._key(bits))
+            reward, terminated = (jax.numpy.reshape(each, ()) for each in (reward, terminated))
+            return self._leaves(state), reward.astype(np.float32), terminated.astype(bool)
+
+        def of_state(function: _OfState | None) -> Callable[..., Nested] | None:
+            return function and self._converted(lambda leaves: function(self._state(leaves)))
+
+        self._reset = self._converted(lambda bits: self._leaves(reset(self._key(bits))))
+        self._step = self._converted(flat_step)
+        self._observe = of_state(observe or (lambda state: state))
+        self._mask, self._info, self._render = map(of_state, (action_mask, info, render))
+
+    def reset(self, seeds: tf.Tensor) -> Nested:
+        return self._reset(tf.bitcast(seeds, tf.int32))
+
+    def step(
+        self, state: Nested, action: tf.Tensor, seeds: tf.Tensor
+    ) -> tuple[Nested, tf.Tensor, tf.Tensor]:
+        return self._step(state, tf.cast(action, self._action_dtype), tf.bitcast(seeds, tf.int32))
+
+    def observe(self, state: Nested) -> Nested:
+        return self._observe and self._observe(state)
+
+    def action_mask(self, state: Nested) -> tf.Tensor | None:
+        return self._mask and self._mask(state)
+
+    def info(self, state: Nested) -> Mapping[str, tf.Tensor]:
+        return self._info(state) if self._info else {}
+
+    def render(self, state: Nested) -> tf.Tensor | None:
+        return self._render and self._render(state)
+
+    def _lay_out(self, reset: Callable[..., Tree], step: Callable[..., Tree]) -> None:
+        """A loop needs one dtype for each leaf, though `reset` may give 0 and `step` 0.5."""
+        jax = self._jax
+        self._action_dtype = jax.dtypes.canonicalize_dtype(self.action_space.dtype)
+        key = jax.eval_shape(self._key, jax.ShapeDtypeStruct((2,), np.int32))
+        action = jax.ShapeDtypeStruct(self.action_space.shape, self._action_dtype)
+        first = jax.eval_shape(reset, key)
+        results = jax.eval_shape(step, first, action, key)
+        if not isinstance(results, tuple | list) or len(results) != 3:
+            raise InputError("`step` must return three results: state, reward and terminated.")
+        for name, value in zip(("reward", "terminated"), results[1:], strict=True):
+            if getattr(value, "size", None) != 1:
+                raise InputError(f"`step` is for one environment, but gave {value} as its {name}.")
+        layouts = [jax.tree.map(lambda leaf: leaf.shape, state) for state in (first, results[0])]
+        (before, self._structure), (after, structure) = map(jax.tree.flatten, (first, results[0]))
+        if structure != self._structure or [a.shape for a in before] != [b.shape for b in after]:
+            raise InputError(f"`reset` gives a state shaped {layouts[0]}, and `step` {layouts[1]}.")
+        self._dtypes = [
+            a.dtype if self._is_key(a.dtype) else jax.numpy.result_type(a, b)
+            for a, b in zip(before, after, strict=True)
+        ]
+
+    def _is_key(self, dtype: Tree) -> bool:
+        return self._jax.dtypes.issubdtype(dtype, self._jax.dtypes.prng_key)
+
+    def _key(self, bits: Tree) -> Tree:
+        """The plain kind of key, which every JAX library takes."""
+        return self._jax.lax.bitcast_convert_type(bits, np.uint32)
+
+    def _leaves(self, state: Tree) -> list[Tree]:
+        """Keys and uint32s travel as int32s, for which TensorFlow has more kernels."""
+        jax, leaves = self._jax, []
+        for leaf, dtype in zip(jax.tree.leaves(state), self._dtypes, strict=True):
+            leaf = (
+                jax.random.key_data(leaf) if self._is_key(dtype) else jax.numpy.asarray(leaf, dtype)
+            )
+            leaves.append(leaf.view(np.int32) if leaf.dtype == np.uint32 else leaf)
+        return leaves
+
+    def _state(self, leaves: list[Tree]) -> Tree:
+        def restored(leaf: Tree, dtype: Tree) -> Tree:
+            if self._is_key(dtype):
+                return self._jax.random.wrap_key_data(leaf.view(np.uint32))
+            return leaf.view(dtype)
+
+        return self._structure.unflatten(map(restored, leaves, self._dtypes))
+
+    def _converted(self, function: Callable[..., Tree]) -> Callable[..., Nested]:
+        """`function` for a batch, as a TensorFlow function that is lowered once for each size."""
+        from jax.experimental import jax2tf
+
+        convert = functools.partial(jax2tf.convert, native_serialization_platforms=("cpu", "cuda"))
+        batched = convert(self._jax.vmap(function), with_gradient=False)
+        return tf.function(batched, jit_compile=True, autograph=False)

@@ -1,0 +1,161 @@
+"""Running a `TensorEnv` as a batch of environments: endless in training, or once for a score."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs import checks
+from tfrl.envs.compiled.tensor_env import TensorEnv
+from tfrl.envs.info import SUCCESS, Watches
+from tfrl.envs.python.bridge import Bridge, Outcome, overlay
+from tfrl.errors import InputError
+from tfrl.ops import noise
+from tfrl.runtime import control
+from tfrl.spaces.leaves import MASK, Nested
+from tfrl.spaces.spaces import Observation, Spaces
+
+
+class Simulator:
+    """Adds a time limit and resets to a `TensorEnv`. Its state is the env's, and each one's age."""
+
+    def __init__(self, env: TensorEnv, num_envs: int, time_limit: int | None) -> None:
+        self.env, self.num_envs = env, num_envs
+        self.spaces = Spaces(env.observation_space, env.action_space)
+        self.time_limit = min(filter(None, (env.max_episode_steps, time_limit)), default=None)
+        self.watches: Watches = ()
+        self._survey(env.reset(noise.split(tf.constant(0, tf.int64), num_envs)))
+
+    def reset(self, seed: tf.Tensor) -> tuple[Any, Observation]:
+        state = self.env.reset(noise.split(seed, self.num_envs))
+        return self.start_in(state)
+
+    def start_in(self, state: Any) -> tuple[Any, Observation]:
+        return (state, tf.zeros([self.num_envs], tf.int64)), self._observe(state)
+
+    def find(self, name: str) -> Any:
+        """The environment's own method of this name, or None."""
+        return getattr(self.env, name, None)
+
+    def watch(self, watches: Watches) -> None:
+        """Outcomes will hold those of `watches` that are left in `self.watches`."""
+        for watch in watches:
+            if watch.key not in self.info_keys and watch != SUCCESS:
+                raise InputError(
+                    f"`log_info` names {watch.key!r}, but the environment's info has "
+                    f"{', '.join(map(repr, self.info_keys)) or 'no keys'}."
+                )
+        self.watches = tuple(watch for watch in watches if watch.key in self.info_keys)
+
+    def step(self, carried: Any, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Outcome]:
+        step_seed, reset_seed = noise.fork(seed)
+        carried, outcome = self.advance(carried, action, noise.split(step_seed, self.num_envs))
+        ended = outcome.terminated | outcome.truncated
+        carried = control.select_rows(ended, self.reset(reset_seed)[0], carried)
+        return carried, outcome._replace(observation=self._observe(carried[0]))
+
+    def advance(self, carried: Any, action: tf.Tensor, seeds: tf.Tensor) -> tuple[Any, Outcome]:
+        """A step with no reset, from one seed for each environment."""
+        state, age = carried
+        state, reward, terminated = self.env.step(state, action, seeds)
+        reward = self._checked("reward", reward, tf.TensorSpec([self.num_envs]))
+        terminated = self._checked("terminated", terminated, tf.TensorSpec(reward.shape, tf.bool))
+        age += 1
+        truncated = age >= self.time_limit if self.time_limit else tf.zeros_like(terminated)
+        valid, reached = tf.ones_like(terminated), self._observe(state)
+        if self.spaces.masked:
+            reached[MASK] |= ((terminated | truncated) & self._allows_nothing(reached))[:, None]
+        outcome = Outcome(reward, terminated, truncated, valid, reached, reached, self._info(state))
+        return (state, age), outcome
+
+    def faults(self, seen: Observation) -> dict[str, tf.Tensor]:
+        """Whether each of the faults that a graph cannot raise occurs in `seen`, by its message."""
+        found = {}
+        if self.spaces.masked:
+            found[f"an {MASK} that allows no action"] = self._allows_nothing(seen)
+        for name, leaf in self.spaces.leaves.items():
+            if isinstance(leaf, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
+                choice = tf.cast(seen[name], tf.int64) - np.asarray(leaf.start, np.int64)
+                count = np.asarray(leaf.nvec if leaf.shape else leaf.n, np.int64)  # type: ignore[union-attr]
+                found[f"an {name} outside its space, {leaf}"] = (choice < 0) | (choice >= count)
+        return {message: tf.reduce_any(where) for message, where in found.items()}
+
+    def _survey(self, state: Nested) -> None:
+        """See what the environment offers, and check its first observations."""
+        if self.env.action_mask(state) is not None:
+            self.spaces = dataclasses.replace(self.spaces, masked=True)
+        self.info_keys = list(self.env.info(state))
+        name, space = type(self.env).__name__, self.spaces.observation
+        read = checks.ObservationReader(space, name, self.num_envs)
+        checks.ValueChecks(space)(read(self.env.observe(state)))
+        if self.spaces.masked:
+            mask = np.array(self._observe(state)[MASK])
+            checks.require_choice(mask, self.spaces.actions.choices, over=False)
+
+    def _allows_nothing(self, seen: Observation) -> tf.Tensor:
+        parts = tf.split(seen[MASK], list(self.spaces.actions.choices), axis=-1)
+        return ~tf.reduce_all([tf.reduce_any(part, axis=-1) for part in parts], axis=0)
+
+    def _observe(self, state: Any) -> Observation:
+        seen = self.spaces.flatten(self.env.observe(state))
+        if self.spaces.masked:
+            seen[MASK] = self.env.action_mask(state)
+        specs = self.spaces.specs(self.num_envs)
+        return {name: self._checked(name, seen[name], spec) for name, spec in specs.items()}
+
+    def _info(self, state: Nested) -> tf.Tensor | None:
+        if not self.watches:
+            return None
+        info, spec = self.env.info(state), tf.TensorSpec([self.num_envs], tf.float64)
+        values = tf.stack([self._checked(w.key, info[w.key], spec) for w in self.watches], axis=-1)
+        return tf.stack([values, tf.ones_like(values)], axis=1)
+
+    def _checked(self, name: str, value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
+        if not spec.shape.is_compatible_with(value.shape):
+            raise InputError(
+                f"Expected {type(self.env).__name__} to give {name} the shape {spec.shape} for "
+                f"{self.num_envs} environments, got {value.shape}."
+            )
+        return tf.cast(value, spec.dtype)
+
+
+class ScoringBridge(Bridge):
+    """Plays the episodes that `GymnasiumView`s would, side by side. One that ends stays so."""
+
+    def __init__(self, env: TensorEnv, num_envs: int) -> None:
+        self._simulator = Simulator(env, num_envs, None)
+        super().__init__(self._simulator.spaces, num_envs, self._simulator.time_limit)
+        self.watch(())
+
+    def watch(self, watches: Watches) -> None:
+        super().watch(watches)
+        self._offered = [watch.key in self._simulator.info_keys for watch in watches]
+        self._simulator.watch(tuple(w for w in watches if w.key in self._simulator.info_keys))
+        self._advance = tf.function(self._simulator.advance, autograph=False)
+
+    def reset(self, seed: int) -> Observation:
+        seeds = range(seed, seed + self.num_envs)
+        self._generators = [gymnasium.utils.seeding.np_random(each)[0] for each in seeds]
+        self._world, seen = self._simulator.start_in(self._simulator.env.reset(self._seeds()))
+        self._seen = self._checked({name: np.array(leaf) for name, leaf in seen.items()})
+        self._going = np.ones(self.num_envs, bool)
+        return self._seen
+
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+        self._world, outcome = self._advance(self._world, tf.constant(actions), self._seeds())
+        reward, terminated, truncated, valid = (each.numpy() for each in outcome[:4])
+        reward = np.where(self._going, reward, np.float32(0))
+        checks.require_finite("reward", reward)
+        reached = {name: leaf.numpy() for name, leaf in outcome.observation.items()}
+        self._seen = self._checked(overlay(self._seen, self._going, reached))
+        self._going &= ~(terminated | truncated)
+        info = None
+        if outcome.info is not None:
+            info = np.zeros((self.num_envs, 2, len(self._keys)))
+            info[..., self._offered] = outcome.info
+        return Outcome(reward, terminated, truncated, valid, self._seen, self._seen, info)
+
+    def _seeds(self) -> tf.Tensor:
+        return tf.constant([each.integers(2**63) for each in self._generators], tf.int64)

@@ -1,0 +1,1 @@
+"""Environments that Python steps: in this process, in subprocesses, in EnvPool or on Ray."""

@@ -1,0 +1,142 @@
+"""The bridge to environments that Python steps: a batch of them, stepped one way."""
+
+import abc
+from typing import NamedTuple, TypeAlias
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+from tfrl.envs import checks
+from tfrl.envs.info import Watches
+from tfrl.envs.python.copies import Copies, Maker, Runner, Survey, columns_of
+from tfrl.spaces.leaves import MASK, Nested
+from tfrl.spaces.spaces import Observation, Spaces
+
+# NumPy from Gymnasium's environments, and tensors from those in TensorFlow.
+Array: TypeAlias = np.ndarray | tf.Tensor
+
+
+class Outcome(NamedTuple):
+    """What one step did to each environment."""
+
+    reward: Array
+    terminated: Array
+    truncated: Array
+    # False where an environment spent this step on a reset, which is no experience.
+    valid: Array
+    # Where the step led, even if the episode ended there.
+    next_observation: Observation
+    # What to act on next: after an episode's end, the start of another.
+    observation: Observation
+    # [N, 2, watches]: the watched values of `info`, then whether each was given. None if none was.
+    info: Array | None = None
+
+    @property
+    def lost(self) -> Array:
+        """Where a worker was replaced. The episode was cut before this step, which never came."""
+        return self.truncated & ~self.valid
+
+
+class Bridge(abc.ABC):
+    """Returns fresh arrays, which have been checked against the spaces."""
+
+    # Whether a step can be `lost`.
+    replaces_workers = False
+
+    def __init__(self, spaces: Spaces, num_envs: int, time_limit: int | None) -> None:
+        self.spaces, self.num_envs, self.time_limit = spaces, num_envs, time_limit
+        self._check_values = checks.ValueChecks(spaces.observation)
+        self._keys: list[str] = []
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> Observation:
+        """Start new episodes. Environment i is seeded with `seed` + i."""
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+        """Environments that are not `running` may be left alone, and their rows mean nothing."""
+
+    def watch(self, watches: Watches) -> None:
+        """Choose the keys of `info` that outcomes hold."""
+        self._keys = [watch.key for watch in watches]
+
+    def find(self, name: str) -> Nested:
+        """The environment's own method of this name, or None."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever tfrl opened. A user's own object stays open."""
+
+    def _checked(self, observation: Observation, over: np.ndarray | bool = False) -> Observation:
+        """`over` is true where no action will be taken on it."""
+        self._check_values(observation)
+        if MASK in observation:
+            checks.require_choice(observation[MASK], self.spaces.actions.choices, over)
+        return observation
+
+
+def overlay(base: Observation, rows: np.ndarray, other: Observation) -> Observation:
+    merged = {name: values.copy() for name, values in base.items()}
+    for name, values in merged.items():
+        values[rows] = other[name][rows]
+    return merged
+
+
+class CopyBridge(Bridge):
+    """Copies of an environment, wherever `runner` keeps them. `make` is None for a user's own."""
+
+    def __init__(self, runner: Runner, survey: Survey, make: Maker | None) -> None:
+        spaces = Spaces(survey.observation_space, survey.action_space, survey.masked)
+        super().__init__(spaces, len(runner.records), survey.time_limit)
+        self._runner, self._make, self._open = runner, make, make is not None
+        self.replaces_workers = getattr(runner, "replaces_workers", False)
+        self._columns = columns_of(runner.records)
+        self._reached, self._fresh = (columns_of(runner.records[k]) for k in ("reached", "fresh"))
+        self._nearby = runner.envs[0] if isinstance(runner, Copies) else None
+
+    @property
+    def first(self) -> gymnasium.Env:
+        """A copy in this process. Those in others are too far to ask often, so one is made."""
+        if self._nearby is None:
+            assert self._make is not None
+            self._nearby = self._make()
+        return self._nearby
+
+    def watch(self, watches: Watches) -> None:
+        super().watch(watches)
+        self._runner.run("watch", self._keys)
+
+    def reset(self, seed: int) -> Observation:
+        self._runner.run("reset", seed)
+        return self._checked({name: values.copy() for name, values in self._fresh.items()})
+
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+        columns = self._columns
+        columns["action"][:] = actions
+        columns["idle"][:] = running is not None and ~running
+        self._runner.run("step")
+        reward, terminated, truncated = (
+            columns[name].copy() for name in ("reward", "terminated", "truncated")
+        )
+        checks.require_finite("reward", reward)
+        ended = terminated | truncated
+        reached = {name: values.copy() for name, values in self._reached.items()}
+        observation = self._checked(reached, ended)
+        if np.count_nonzero(ended):
+            observation = self._checked(overlay(reached, ended, self._fresh))
+        info = None
+        if np.count_nonzero(informed := columns["informed"]):
+            info = np.where(informed[:, None, None], columns["info"][..., : len(self._keys)], 0.0)
+        return Outcome(reward, terminated, truncated, ~columns["lost"], reached, observation, info)
+
+    def find(self, name: str) -> Nested:
+        return self.first.get_wrapper_attr(name) if self.first.has_wrapper_attr(name) else None
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._runner.close()
+            if self._nearby is not None and not isinstance(self._runner, Copies):
+                self._nearby.close()
+            self._nearby = None

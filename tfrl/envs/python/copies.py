@@ -1,0 +1,235 @@
+"""Copies of a Gymnasium environment, stepped one after another into an array of records.
+
+The same code runs in the training process, in subprocesses and on Ray, so it loads no TensorFlow.
+"""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Protocol, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict
+
+from tfrl.envs import checks
+from tfrl.envs.config import time_limit_of
+from tfrl.envs.info import MOST_WATCHES
+from tfrl.errors import InputError
+from tfrl.spaces.leaves import MASK, Nested, choices_of, input_name, leaves, shape_of
+
+MASK_METHOD = "action_masks"
+Maker = Callable[[], gymnasium.Env]
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What one copy shows of them all."""
+
+    observation_space: Space
+    action_space: Space
+    masked: bool
+    time_limit: int | None
+
+    @classmethod
+    def of(cls, env: gymnasium.Env) -> Self:
+        observations, masked = env.observation_space, False
+        leaves(observations)
+        if choices_of(env.action_space):
+            masked = MASK in _reset(env, 0)[1] or env.has_wrapper_attr(MASK_METHOD)
+            if not masked and isinstance(observations, Dict) and MASK in observations.spaces:
+                warnings.warn(
+                    f'observation["{MASK}"] is only observed. To have it obeyed, put it in info '
+                    f"too, or return it from a method {MASK_METHOD}().",
+                    stacklevel=1,
+                )
+        return cls(observations, env.action_space, masked, time_limit_of(env))
+
+    @property
+    def record(self) -> np.dtype:
+        """One copy's row. "reached" is where a step led, and "fresh" where a reset did."""
+        parts = leaves(self.observation_space, sort_keys=True).items()
+        seen: list = [(input_name(path), leaf.dtype, shape_of(leaf)) for path, leaf in parts]
+        if self.masked:
+            seen.append((MASK, bool, (sum(choices_of(self.action_space)),)))
+        flags = ("idle", "terminated", "truncated", "lost", "informed")
+        fields: list = [
+            ("info", np.float64, (2, MOST_WATCHES)),
+            ("action", self.action_space.dtype, self.action_space.shape),
+            ("reward", np.float32),
+            *((name, np.dtype(seen, align=True)) for name in ("reached", "fresh")),
+            *((name, bool) for name in flags),
+        ]
+        return np.dtype(fields, align=True)
+
+
+class Runner(Protocol):
+    """Keeps `records` for copies, wherever those are."""
+
+    records: np.ndarray
+
+    def run(self, method: str, *arguments: object) -> None:
+        """Call this method of `Copies`, for all the copies."""
+
+    def close(self) -> None: ...
+
+
+def _reset(env: gymnasium.Env, seed: int | None) -> tuple[Nested, dict]:
+    try:
+        results = env.reset(seed=seed)
+    except (TypeError, ValueError) as error:
+        checks.refuse_old_api(error)
+        raise
+    checks.require_results("reset", results, 2)
+    return results
+
+
+def make_copies(make: Maker, count: int, made: Sequence[gymnasium.Env] = ()) -> list[gymnasium.Env]:
+    """`made`, and new ones up to `count`. If one cannot be made, the others are closed."""
+    envs = list(made)
+    with contextlib.ExitStack() as undo:
+        undo.callback(close_all, envs)
+        while len(envs) < count:
+            env = make()
+            if envs and env.unwrapped is envs[0].unwrapped:
+                raise InputError(
+                    "The function must make a new environment each time that it is called."
+                )
+            envs.append(env)
+        undo.pop_all()
+    return envs
+
+
+def close_all(envs: Sequence[gymnasium.Env]) -> None:
+    with contextlib.ExitStack() as closing:
+        for env in envs:
+            closing.callback(env.close)
+
+
+class Copies:
+    """`first` is the number of the first of `envs` among all copies. `records` has their rows."""
+
+    def __init__(
+        self,
+        envs: Sequence[gymnasium.Env],
+        survey: Survey,
+        records: np.ndarray | None = None,
+        first: int = 0,
+    ) -> None:
+        self.envs, self._first, self._masked = envs, first, survey.masked
+        self.records = np.zeros(len(envs), survey.record) if records is None else records
+        self._width = sum(choices_of(survey.action_space))
+        self._readers = [
+            checks.ObservationReader(survey.observation_space, f"Environment {first + row}")
+            for row in range(len(envs))
+        ]
+        self._mask_methods = [
+            env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+            for env in envs
+        ]
+        # Taking a field of the records is slow beside a fast simulator's step.
+        self._columns = columns_of(self.records)
+        self._reached, self._fresh = (columns_of(self.records[k]) for k in ("reached", "fresh"))
+        self._keys: Sequence[str] = ()
+        self._row = 0
+
+    def run(self, method: str, *arguments: object) -> None:
+        try:
+            getattr(self, method)(*arguments)
+        except KeyboardInterrupt as stop:
+            stop.add_note(f"Environment {self._first + self._row} was in its {method}.")
+            raise
+
+    def watch(self, keys: Sequence[str]) -> None:
+        """Record these keys of each step's info."""
+        self._keys = keys
+
+    def reset(self, seed: int) -> None:
+        for row in range(len(self.envs)):
+            self._row = row
+            self._start(row, seed + self._first + row)
+
+    def step(self) -> None:
+        """Take the records' actions. A copy whose episode ends starts another."""
+        columns = self._columns
+        actions, idle = columns["action"].copy(), columns["idle"].tolist()
+        rewards, terminations, truncations = (
+            columns["reward"],
+            columns["terminated"],
+            columns["truncated"],
+        )
+        columns["informed"].fill(False)
+        for row, env in enumerate(self.envs):
+            if idle[row]:
+                continue
+            self._row = row
+            try:
+                results = env.step(actions[row])
+            except ValueError as error:
+                checks.refuse_old_api(error)
+                raise
+            if type(results) is not tuple or len(results) != 5 or type(results[4]) is not dict:
+                checks.require_results("step", results, 5)
+            observation, reward, terminated, truncated, info = results
+            self._write(self._reached, row, observation, info)
+            if not isinstance(reward, float | int | np.floating):
+                reward = checks.single_number("reward", reward, self._first + row)
+            if not isinstance(terminated, bool | np.bool):
+                terminated = bool(checks.single_number("terminated", terminated, self._first + row))
+            if not isinstance(truncated, bool | np.bool):
+                truncated = bool(checks.single_number("truncated", truncated, self._first + row))
+            rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
+            if info:
+                self._note(row, info)
+            if terminated or truncated:
+                self._start(row, None)
+
+    def close(self) -> None:
+        close_all(self.envs)
+        # A simulator in C++ may complain at exit if it is still held.
+        self.envs, self._mask_methods = (), []
+
+    def _start(self, row: int, seed: int | None) -> None:
+        self._write(self._fresh, row, *_reset(self.envs[row], seed))
+
+    def _write(self, columns: dict[str, np.ndarray], row: int, seen: Nested, info: dict) -> None:
+        for name, values in self._readers[row](seen).items():
+            columns[name][row] = values
+        if self._masked:
+            mask, method = info.get(MASK), self._mask_methods[row]
+            if mask is None and method is not None:
+                mask = (
+                    method() if callable(method) else self.envs[row].get_wrapper_attr(MASK_METHOD)
+                )
+            columns[MASK][row] = (
+                True if mask is None else checks.flat_mask(mask, self._width, self._first + row)
+            )
+
+    def _note(self, row: int, info: dict) -> None:
+        if MASK in info and self._width and not self._masked:
+            checks.warn_of_late_mask()
+        noted, informed = self._columns["info"], self._columns["informed"]
+        for place, key in enumerate(self._keys):
+            if info.get(key) is not None:
+                if not informed[row]:
+                    noted[row], informed[row] = 0, True
+                value = checks.single_number(f"info[{key!r}]", info[key], self._first + row)
+                noted[row, :, place] = value, 1
+
+
+def columns_of(records: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: records[name] for name in records.dtype.names or ()}
+
+
+def shares(count: int, parts: int) -> list[slice]:
+    """`count` rows, cut as evenly as can be. The first share is never the larger."""
+    parts = min(parts, count)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def named(rows: slice) -> str:
+    if rows.stop - rows.start == 1:
+        return f"environment {rows.start}"
+    return f"environments {rows.start} to {rows.stop - 1}"

@@ -1,0 +1,170 @@
+"""Copies of an environment on a Ray cluster, as the training process sees them."""
+
+import contextlib
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import time
+import warnings
+import weakref
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+import cloudpickle
+import numpy as np
+
+from tfrl.envs.python import remote_errors, subprocesses
+from tfrl.envs.python.copies import Maker, Survey, named
+from tfrl.envs.python.ray_actors import Driver, Progress, light_import
+from tfrl.errors import TfrlError
+from tfrl.runtime import ray_cluster
+from tfrl.spaces.leaves import Nested
+
+_CLOSING_SECONDS = 20.0
+_FLEETS = itertools.count()
+_RELAYS: "weakref.WeakValueDictionary[str | None, _Relay]" = weakref.WeakValueDictionary()
+_RELAY_PROGRAM = """
+import pickle, sys
+from multiprocessing.connection import Connection
+connection = Connection(int(sys.argv[1]))
+sys.path[:] = connection.recv()
+connection.recv()()
+from tfrl.envs.python.ray_actors import relay
+relay(connection)
+"""
+
+
+class _Asks(Protocol):
+    def ask(self, method: str, *arguments: object) -> Nested:
+        """Call a method of `Driver`."""
+
+
+class _Relay:
+    """A process that is Ray's driver in this one's place.
+
+    Ray takes over SIGTERM, ends a driver whose cluster has gone, and settles on a network
+    interface as it is first imported. Apart, none of that touches the run.
+    """
+
+    def __init__(self, address: str | None) -> None:
+        ray_cluster.require_installed("ray", 'An environment with `vectorization="ray"`')
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _RELAY_PROGRAM, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._connection, self._asking = Connection(ours.detach()), False
+        self._end = weakref.finalize(self, _end, process, self._connection, os.getpid())
+        self._connection.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
+        self._connection.send_bytes(cloudpickle.dumps(light_import()))
+        self.ask("connect", address)
+
+    @property
+    def usable(self) -> bool:
+        """False once an exchange was broken off, since its answer may still come."""
+        return not self._asking
+
+    def ask(self, method: str, *arguments: object) -> Nested:
+        try:
+            if self._asking:
+                raise EOFError
+            self._asking = True
+            self._connection.send((method, arguments))
+            succeeded, answer = self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise TfrlError("The connection to Ray was lost, and its workers with it.") from error
+        self._asking = False
+        if not succeeded:
+            raise remote_errors.unpack(answer, "Ray's driver")
+        return answer
+
+
+def _end(process: subprocess.Popen, connection: Connection, owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    with contextlib.suppress(OSError):
+        # Not left to the pipe's closing, since a process that was forked since holds it too.
+        connection.send(None)
+    try:
+        process.wait(_CLOSING_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+    connection.close()
+
+
+def _driver(address: str | None) -> _Asks:
+    """A program that has started Ray itself, as a sweep's trial has, uses that Ray."""
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return Driver()
+    relay = _RELAYS.get(address)
+    if relay is None or not relay.usable:
+        relay = _RELAYS[address] = _Relay(address)
+    return relay
+
+
+class RayCopies:
+    """A `Runner` whose lost workers are replaced. Their rows then say that the step was lost."""
+
+    replaces_workers = True
+
+    def __init__(
+        self, make: Maker, survey: Survey, count: int, workers: int | None, address: str | None
+    ) -> None:
+        self.records = np.zeros(count, survey.record)
+        # Kept after `close`, so that a run's final score need not start Ray again.
+        self._driver = _driver(address)
+        self._fleet = next(_FLEETS)
+        self._close = weakref.finalize(self, _close, self._driver, self._fleet)
+        try:
+            self._driver.ask("open", self._fleet, cloudpickle.dumps((make, survey)), count, workers)
+            self.run("start")
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, method: str, *arguments: object) -> None:
+        if method == "step":
+            arguments = (self.records["action"].copy(), self.records["idle"].copy())
+        late: list[slice] = [slice(0, len(self.records))]
+        patient_until = time.monotonic() + subprocesses.PATIENCE_SECONDS
+        try:
+            progress: Progress = self._driver.ask("begin", self._fleet, method, arguments)
+            while late := self._take(progress):
+                if time.monotonic() > patient_until:
+                    patient_until, waited = np.inf, subprocesses.PATIENCE_SECONDS
+                    warnings.warn(
+                        f"{_who(late)} has been in its {method} for {waited:g} s.", stacklevel=1
+                    )
+                progress = self._driver.ask("wait", self._fleet)
+        except KeyboardInterrupt as stop:
+            stop.add_note(f"{_who(late)} had not finished its {method}.")
+            raise
+
+    def close(self) -> None:
+        self._close()
+
+    def _take(self, progress: Progress) -> list[slice]:
+        for rows in progress.replaced:
+            warnings.warn(
+                f"{_who([rows])} was lost, so its episodes were cut and another takes over.",
+                stacklevel=1,
+            )
+        for rows, (succeeded, answer) in progress.answers:
+            if not succeeded:
+                raise remote_errors.unpack(answer, _who([rows]))
+            self.records[rows] = np.frombuffer(answer, self.records.dtype)
+        return progress.late
+
+
+def _close(driver: _Asks, fleet: int) -> None:
+    with contextlib.suppress(TfrlError):
+        driver.ask("close", fleet)
+
+
+def _who(shares: list[slice]) -> str:
+    return f"The Ray worker of {' and of '.join(map(named, shares))}"

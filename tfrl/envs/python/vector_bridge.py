@@ -1,0 +1,206 @@
+"""The bridge to a `VectorEnv` in any autoreset mode, and frame stacking on top of one."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from tfrl.envs import checks
+from tfrl.envs.config import time_limit_of
+from tfrl.envs.info import Watches
+from tfrl.envs.python import pools
+from tfrl.envs.python.bridge import Bridge, Outcome, overlay
+from tfrl.envs.python.copies import MASK_METHOD
+from tfrl.envs.stacking import Stacking
+from tfrl.errors import InputError
+from tfrl.spaces.leaves import MASK, Nested
+from tfrl.spaces.spaces import Observation, Spaces
+
+# A vector environment's: arrays by key, or under DictInfoToList a dict for each environment.
+_Info = dict[str, Nested] | list[dict[str, Nested]]
+
+
+def _column(info: _Info, key: str, rows: int) -> list[Nested]:
+    """Each environment's value of `key`, or None where it gave none."""
+    if not isinstance(info, dict):
+        return [each.get(key) for each in info]
+    if key not in info:
+        return [None] * rows
+    values, given = info[key], info.get(f"_{key}", [True] * rows)
+    if isinstance(values, dict):
+        inner = {name: _column(values, name, rows) for name in values if f"_{name}" in values}
+        values = [{name: each[row] for name, each in inner.items()} for row in range(rows)]
+    return [values[row] if given[row] else None for row in range(rows)]
+
+
+def _of_copies(envs: VectorEnv, name: str) -> Sequence[Nested] | None:
+    """This attribute of each copy, called if it is a method, if `envs` is made of copies."""
+    inner = envs.unwrapped
+    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
+        inner.call("has_wrapper_attr", name)
+    ):
+        return inner.call(name)
+    return None
+
+
+def _time_limit(envs: VectorEnv) -> int | None:
+    inner = envs.unwrapped
+    if pools.is_pool(inner):
+        return pools.time_limit(inner)
+    if isinstance(inner, SyncVectorEnv):
+        limits = [time_limit_of(env) for env in inner.envs]
+        return max(filter(None, limits)) if all(limits) else None
+    if found := _of_copies(envs, "_max_episode_steps"):
+        return max(found)
+    return getattr(inner, "max_episode_steps", None) or getattr(
+        envs.spec, "max_episode_steps", None
+    )
+
+
+class VectorBridge(Bridge):
+    """`owned` says whether `close` closes `envs`."""
+
+    def __init__(self, envs: VectorEnv, *, owned: bool) -> None:
+        spaces = Spaces(envs.single_observation_space, envs.single_action_space)
+        super().__init__(spaces, envs.num_envs, _time_limit(envs))
+        self._envs, self._owned, self._seedable = envs, owned, not pools.is_pool(envs.unwrapped)
+        if not self._seedable and envs.unwrapped.config["batch_size"] not in (0, self.num_envs):  # type: ignore[attr-defined]
+            raise InputError("tfrl steps a whole pool at once, so its batch_size must be num_envs.")
+        declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+        self._resetting = np.zeros(self.num_envs, bool)
+        self._reader = checks.ObservationReader(
+            spaces.observation, "The environment", self.num_envs
+        )
+        self._asks_for_masks = False
+        if spaces.actions.discrete:
+            in_info = _column(self._reset_all(0)[1], MASK, self.num_envs)
+            masked = any(mask is not None for mask in in_info)
+            self._asks_for_masks = not masked and self._ask_for_masks() is not None
+            self.spaces = dataclasses.replace(spaces, masked=masked or self._asks_for_masks)
+
+    def reset(self, seed: int) -> Observation:
+        self._resetting = np.zeros(self.num_envs, bool)
+        return self._checked(self._read(*self._reset_all(seed)))
+
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+        info: _Info
+        try:
+            raw, reward, terminated, truncated, info = self._envs.step(actions)
+        except ValueError as error:
+            checks.refuse_old_api(error)
+            raise
+        reward, valid = np.array(reward, np.float32), ~self._resetting
+        checks.require_finite("reward", reward)
+        terminated, truncated = (
+            valid & np.array(terminated, bool),
+            valid & np.array(truncated, bool),
+        )
+        ended, same_step = terminated | truncated, self._mode is AutoresetMode.SAME_STEP
+        reached = observation = self._checked(self._read(raw, info), not same_step and ended)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif ended.any() and same_step:
+            reached, info = self._finals(observation, info, ended)
+        elif ended.any():
+            fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
+            observation = self._checked(overlay(reached, ended, fresh))
+        noted = self._note(info, valid)
+        return Outcome(reward, terminated, truncated, valid, reached, observation, noted)
+
+    def find(self, name: str) -> Nested:
+        inner = self._envs.unwrapped
+        if hasattr(self._envs, name) or not hasattr(inner, "env_fns"):
+            return getattr(self._envs, name, None) or getattr(inner, name, None)
+        # Environments in other processes are too far to ask for each batch, so one is made here.
+        env = inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+    def close(self) -> None:
+        if self._owned:
+            self._owned = False
+            self._envs.close()
+
+    def _reset_all(self, seed: int) -> tuple[Nested, _Info]:
+        return self._envs.reset(seed=seed) if self._seedable else self._envs.reset()
+
+    def _ask_for_masks(self) -> Sequence[Nested] | None:
+        for envs in (self._envs, self._envs.unwrapped):
+            if hasattr(envs, MASK_METHOD):
+                return getattr(envs, MASK_METHOD)()
+        return _of_copies(self._envs, MASK_METHOD)
+
+    def _read(self, raw: Nested, info: _Info) -> Observation:
+        observation = {name: values.copy() for name, values in self._reader(raw).items()}
+        if self.spaces.masked:
+            asked = self._ask_for_masks() if self._asks_for_masks else None
+            masks = _column(info, MASK, self.num_envs) if asked is None else asked
+            observation[MASK] = self._masks(masks)
+        return observation
+
+    def _masks(self, given: Sequence[Nested]) -> np.ndarray:
+        """Every action is allowed where an environment gives no mask."""
+        mask = np.ones((self.num_envs, self.spaces.actions.width), bool)
+        for row, each in enumerate(given):
+            if each is not None:
+                mask[row] = checks.flat_mask(each, mask.shape[1], row)
+        return mask
+
+    def _finals(
+        self, observation: Observation, info: _Info, ended: np.ndarray
+    ) -> tuple[Observation, _Info]:
+        """In same-step mode, where the step really led, and its own info."""
+        rows, reached = self.num_envs, overlay(observation, ended, observation)
+        keys = (MASK, *self._keys)
+        columns = {key: _column(info, key, rows) for key in keys}
+        infos = [{key: columns[key][row] for key in keys} for row in range(rows)]
+        finals = info["final_obs"] if isinstance(info, dict) else _column(info, "final_obs", rows)
+        final_infos = _column(info, "final_info", rows)
+        for row in np.flatnonzero(ended):
+            read = checks.ObservationReader(self.spaces.observation, f"Environment {row}")
+            for name, values in read(finals[row]).items():
+                reached[name][row] = values
+            infos[row] = final_infos[row] or {}
+        if self.spaces.masked:
+            reached[MASK][ended] = self._masks(_column(infos, MASK, rows))[ended]
+        return self._checked(reached, ended), infos
+
+    def _note(self, info: _Info, valid: np.ndarray) -> np.ndarray | None:
+        if isinstance(info, dict) and info.keys().isdisjoint(self._keys):
+            return None
+        noted = np.zeros((self.num_envs, 2, len(self._keys)))
+        for place, key in enumerate(self._keys):
+            for row, value in enumerate(_column(info, key, self.num_envs)):
+                if value is not None and valid[row]:
+                    noted[row, :, place] = checks.single_number(f"info[{key!r}]", value, row), 1
+        return noted
+
+
+class StackedBridge(Bridge):
+    """Stacks the frames of environments that come only as a batch."""
+
+    def __init__(self, inner: Bridge, depth: int) -> None:
+        self._inner, self._stacking = inner, Stacking(inner.spaces.observation, depth)
+        spaces = dataclasses.replace(inner.spaces, observation=self._stacking.space)
+        super().__init__(spaces, inner.num_envs, inner.time_limit)
+
+    def reset(self, seed: int) -> Observation:
+        self._stacks = self._stacking.start(np, self._inner.reset(seed))
+        return self._stacks
+
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+        outcome = self._inner.step(actions, running)
+        self._stacks = reached = self._stacking.push(np, self._stacks, outcome.next_observation)
+        if (starts := outcome.terminated | outcome.truncated | ~outcome.valid).any():
+            self._stacks = overlay(reached, starts, self._stacking.start(np, outcome.observation))
+        return outcome._replace(next_observation=reached, observation=self._stacks)
+
+    def watch(self, watches: Watches) -> None:
+        self._inner.watch(watches)
+
+    def find(self, name: str) -> Nested:
+        return self._inner.find(name)
+
+    def close(self) -> None:
+        self._inner.close()

@@ -1,0 +1,1 @@
+"""Forecasting a series, as a task for RDPG."""

@@ -1,0 +1,1 @@
+"""Everything that reads an older version of a stored format."""

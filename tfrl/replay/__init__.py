@@ -1,0 +1,1 @@
+"""Stored steps, and the ways to draw a batch from them."""

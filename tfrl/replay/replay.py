@@ -1,0 +1,129 @@
+"""A replay: storage, and the sampler that an algorithm's batch spec asks for."""
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.batches.experience import Experience, Sequences, Transitions
+from tfrl.batches.specs import ReplaySpec, SequenceSpec, TransitionSpec
+from tfrl.envs.goals import Goals
+from tfrl.errors import InputError
+from tfrl.ops import noise
+from tfrl.replay import samplers
+from tfrl.replay.hindsight import Hindsight
+from tfrl.replay.priorities import Priorities
+from tfrl.replay.storage import Storage
+from tfrl.runtime import control
+from tfrl.runtime.buffer import Buffer, within
+from tfrl.spaces.spaces import Spaces
+
+Batch = Transitions | Sequences
+
+
+class Replay:
+    """Is written and sampled inside the compiled loop."""
+
+    def __init__(self, storage: Storage, spec: ReplaySpec, gamma: float) -> None:
+        self.storage, self.spec, self.gamma = storage, spec, gamma
+        self.priorities: Priorities | None = None
+        self.hindsight: Hindsight | None = None
+        if isinstance(spec, TransitionSpec) and spec.priority_exponent:
+            exponents = spec.priority_exponent, spec.importance_exponent
+            self.priorities = Priorities(storage.spare_row + 1, *exponents)
+        if isinstance(spec, TransitionSpec) and spec.hindsight_goals:
+            self.hindsight = Hindsight(storage, spec.hindsight_goals)
+
+    @property
+    def state(self) -> dict[str, Buffer]:
+        return self.storage.state | self.sampler_state
+
+    @property
+    def sampler_state(self) -> dict[str, Buffer]:
+        priorities = within("priorities", self.priorities.state) if self.priorities else {}
+        return priorities | (within("hindsight", self.hindsight.state) if self.hindsight else {})
+
+    def written(self) -> tf.Tensor:
+        """How many steps were ever added."""
+        return tf.reduce_sum(self.storage.written())
+
+    def add(self, rollout: Experience) -> None:
+        """Store the valid steps of a rollout, [T, lanes]."""
+        times, rows = self.storage.add(rollout)
+        if self.priorities:
+            self.priorities.add(*control.merge_leading_axes((rows, rollout.valid)))
+        if self.hindsight:
+            self.hindsight.add(rollout, times, rows)
+
+    def refill(self, steps: Experience, rows: list[np.ndarray], times: np.ndarray) -> None:
+        """Replace the contents. Lane i gets `rows[i]` of `steps`, the first at `times[i]`."""
+        storage, longest = self.storage, max(map(len, rows))
+        storage.start_at(times)
+        if self.priorities:
+            self.priorities.clear()
+        table = np.stack([np.pad(each, (0, longest - len(each))) for each in rows], axis=1)
+        valid = np.arange(longest)[:, None] < list(map(len, rows))
+        steps = tf.nest.map_structure(np.asarray, steps)
+        length = storage.most_steps if storage.pools else 2**16
+        for first in range(0, longest, length):
+            part = slice(first, first + length)
+            chunk = tf.nest.map_structure(lambda x, part=part: tf.constant(x[table[part]]), steps)
+            self.add(chunk._replace(valid=tf.constant(valid[part])))
+
+    def fill(self, steps: Experience) -> None:
+        """Replace the contents by logged steps in episode order, [B], spread over the lanes."""
+        count, lanes, room = steps.reward.shape[0], self.storage.lanes, self.storage.spare_row
+        if not lanes <= count <= room:
+            raise InputError(
+                f"A replay of {room:,} steps for {lanes} environments cannot start from "
+                f"{count:,} transitions. Change `replay_capacity` or `num_envs`."
+            )
+        self.refill(steps, np.array_split(np.arange(count), lanes), np.zeros(lanes, np.int64))
+        self.storage.end_episodes()
+
+    def sample(self, seed: tf.Tensor, count: int, goals: Goals | None = None) -> Batch:
+        """`goals` is the environment's, which hindsight needs."""
+        if isinstance(self.spec, SequenceSpec):
+            pick_seed, place_seed = noise.fork(seed)
+            picks = self._pick(pick_seed, count)
+            return samplers.read_sequences(self.storage, picks, self.gamma, self.spec, place_seed)
+        new_goals = None
+        if self.hindsight and goals:
+            seed, goal_seed = noise.fork(seed)
+        picks = self._pick(seed, count)
+        if self.hindsight and goals:
+            new_goals = samplers.NewGoals(*self.hindsight.draw(goal_seed, *picks[:2]), goals)
+        return samplers.read_transitions(
+            self.storage, picks, self.gamma, self.spec.n_step, new_goals
+        )
+
+    def report(self, batch: Batch, errors: tf.Tensor | None) -> None:
+        """Tell the replay each sampled row's error, which sets its priority."""
+        if not self.priorities or isinstance(batch, Sequences):
+            return
+        if errors is None or errors.shape != batch.index.shape:
+            raise InputError(
+                '`priority_exponent` needs train_step to return "errors", one for each row.'
+            )
+        self.priorities.update(batch.index, errors, batch.weight > 0)
+
+    def _pick(self, seed: tf.Tensor, count: int) -> samplers.Picks:
+        if not self.priorities:
+            return samplers.pick_uniformly(self.storage, seed, count)
+        rows, weights = self.priorities.draw(seed, count)
+        lanes, times = self.storage.locate(rows)
+        is_held = times >= tf.gather(self.storage.oldest(), lanes)
+        return samplers.Picks(lanes, times, tf.where(is_held, weights, 0.0))
+
+
+class Log(Replay):
+    """A dataset as a replay of one lane, which is full and never changes."""
+
+    def __init__(self, spaces: Spaces, steps: Experience, spec: ReplaySpec, gamma: float) -> None:
+        self.size: int = steps.reward.shape[0]
+        super().__init__(Storage(spaces, self.size), spec, gamma)
+        self.fill(steps)
+
+    def _pick(self, seed: tf.Tensor, count: int) -> samplers.Picks:
+        if self.priorities:
+            return super()._pick(seed, count)
+        times = noise.integers(seed, count, self.size)
+        return samplers.Picks(tf.zeros_like(times), times, tf.ones([count]))

@@ -1,0 +1,134 @@
+"""Reading a batch out of a `Storage`, around steps that have been picked."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrl.batches.experience import Sequences, Transitions
+from tfrl.batches.specs import SequenceSpec
+from tfrl.envs.goals import ACHIEVED, DESIRED, Goals
+from tfrl.ops import noise, returns, statistics
+from tfrl.replay.storage import Storage
+from tfrl.runtime import control
+
+
+class Picks(NamedTuple):
+    """Stored steps, [B], with their weights."""
+
+    lanes: tf.Tensor
+    times: tf.Tensor
+    weights: tf.Tensor
+
+
+class NewGoals(NamedTuple):
+    """The picks where `relabelled` get these `goals`, and are judged anew by `judge`."""
+
+    relabelled: tf.Tensor
+    goals: tf.Tensor
+    judge: Goals
+
+
+def pick_uniformly(storage: Storage, seed: tf.Tensor, count: int) -> Picks:
+    """With replacement."""
+    lane_seed, time_seed = noise.fork(seed)
+    lanes = noise.integers(lane_seed, count, storage.lanes)
+    oldest, written = tf.gather(storage.oldest(), lanes), tf.gather(storage.written(), lanes)
+    times = oldest + noise.integers(time_seed, count, written - oldest)
+    return Picks(lanes, times, tf.ones([count]))
+
+
+def read_transitions(
+    storage: Storage, picks: Picks, gamma: float, n_step: int, new: NewGoals | None = None
+) -> Transitions:
+    """Each pick with up to `n_step` rewards: fewer where its episode, or what is stored, ends."""
+    columns, offsets = storage.columns, tf.range(n_step, dtype=tf.int64)
+    lanes, times = picks.lanes[:, None], picks.times[:, None] + offsets
+    rows = storage.rows(lanes, times)
+    rewards, terminated = columns.reward.gather(rows), columns.terminated.gather(rows)
+    if new:
+        rewards, terminated = _judged_anew(storage, rows, rewards, terminated, new)
+    discounts, last_rows = returns.discounts(terminated, gamma), rows[:, 0]
+    if n_step > 1:
+        is_newest = times >= tf.gather(storage.written(), lanes) - 1
+        counted = _until_first(storage.ended(rows) | terminated | is_newest)
+        decays = tf.where(counted, [gamma**offset for offset in range(n_step)], 0.0)
+        last = tf.reduce_sum(tf.cast(counted, tf.int64), axis=1) - 1
+        rewards *= decays
+        discounts *= decays * tf.one_hot(last, n_step)
+        last_rows = storage.rows(picks.lanes, picks.times + last)
+    rewards, discounts = tf.reduce_sum(rewards, axis=1), tf.reduce_sum(discounts, axis=1)
+    batch = _read(storage, rows[:, 0], last_rows, rewards, discounts, picks.weights)
+    if new:
+        goals = {DESIRED: control.select_rows(*new[:2], batch.observation[DESIRED])}
+        reached = {DESIRED: control.select_rows(*new[:2], batch.next_observation[DESIRED])}
+        return batch._replace(
+            observation=batch.observation | goals, next_observation=batch.next_observation | reached
+        )
+    return batch
+
+
+def read_sequences(
+    storage: Storage, picks: Picks, gamma: float, spec: SequenceSpec, seed: tf.Tensor
+) -> Sequences:
+    """A sequence placed at random around each pick, and padded past its episode's end.
+
+    It is moved up to the start of the pick's episode if it began earlier. One that starts with its
+    episode needs no burn-in.
+    """
+    columns, lanes, anchors = storage.columns, picks.lanes[:, None], picks.times[:, None]
+    offsets = tf.range(spec.burn_in + spec.length, dtype=tf.int64)
+
+    earlier = anchors - 1 - offsets
+    is_gone = earlier < tf.gather(storage.oldest(), lanes)
+    outside = storage.ended(storage.rows(lanes, earlier)) | is_gone
+    age = tf.reduce_sum(tf.cast(_until_first(outside) & ~outside, tf.int64), 1, keepdims=True)
+    reach = spec.burn_in + noise.integers(seed, lanes.shape[0], spec.length)[:, None]
+    from_start = age <= reach
+
+    times = anchors - tf.minimum(age, reach) + offsets
+    rows = storage.rows(lanes, times)
+    real = _until_first(storage.ended(rows)) & (times < tf.gather(storage.written(), lanes))
+    weights = statistics.unit_mean(real & (from_start | (offsets >= spec.burn_in)))
+    discounts = returns.discounts(columns.terminated.gather(rows), gamma)
+    steps = _read(storage, rows, rows, columns.reward.gather(rows), discounts, weights)
+    previous = columns.action.gather(storage.rows(lanes, times[:, :1] - 1)[:, 0])
+    return Sequences(steps, tf.where(from_start, tf.zeros_like(previous), previous))
+
+
+def _read(
+    storage: Storage,
+    rows: tf.Tensor,
+    last_rows: tf.Tensor,
+    rewards: tf.Tensor,
+    discounts: tf.Tensor,
+    weights: tf.Tensor,
+) -> Transitions:
+    columns = storage.columns
+    return Transitions(
+        observation=storage.observations(columns.observation, rows),
+        action=columns.action.gather(rows),
+        reward=rewards,
+        discount=discounts,
+        next_observation=storage.observations(columns.next_observation, last_rows),
+        weight=weights,
+        index=rows,
+        extras={name: column.gather(rows) for name, column in columns.extras.items()},
+    )
+
+
+def _until_first(flags: tf.Tensor) -> tf.Tensor:
+    """True along each row, up to and including its first true flag."""
+    return tf.equal(tf.cumsum(tf.cast(flags, tf.int64), axis=1, exclusive=True), 0)
+
+
+def _judged_anew(
+    storage: Storage, rows: tf.Tensor, rewards: tf.Tensor, terminated: tf.Tensor, new: NewGoals
+) -> tuple[tf.Tensor, tf.Tensor]:
+    column = {ACHIEVED: storage.columns.next_observation[ACHIEVED]}
+    achieved = storage.observations(column, tf.reshape(rows, [-1]))[ACHIEVED]
+    desired, relabelled = control.repeat_rows(new.goals, rows.shape[1]), new.relabelled[:, None]
+    earned = tf.reshape(new.judge.reward(achieved, desired), rows.shape)
+    if new.judge.terminated:
+        ends = tf.reshape(new.judge.terminated(achieved, desired), rows.shape)
+        terminated = (relabelled & ends) | (~relabelled & terminated)
+    return tf.where(relabelled, earned, rewards), terminated

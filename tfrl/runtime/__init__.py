@@ -1,0 +1,1 @@
+"""How tfrl runs on a machine: graphs, devices, memory, files and signals."""

@@ -1,0 +1,65 @@
+"""Writing files so that a reader sees all of one or none of it."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tfrl.errors import InputError
+from tfrl.runtime import signals
+
+_PARTIAL = ".partial-"
+
+
+@contextlib.contextmanager
+def scratch_in(directory: Path, owner: str = "") -> Iterator[Path]:
+    """A folder that is removed however the block ends. After SIGKILL, `remove_partial` does it."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=directory, prefix=_PARTIAL + owner) as scratch:
+
+        def remove_and_die(number: int) -> None:
+            shutil.rmtree(scratch, ignore_errors=True)
+            signals.die(number)
+
+        with signals.handled(signals.unhandled(), remove_and_die):
+            yield Path(scratch)
+
+
+@contextlib.contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield a scratch path to write a file or folder at, then move it to `destination`."""
+    with scratch_in(destination.parent) as scratch:
+        draft = scratch / destination.name
+        yield draft
+        for path in (draft, *draft.rglob("*")):
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+        draft.replace(destination)
+
+
+def write_text(destination: Path, text: str) -> None:
+    with staged(destination) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def remove_partial(directory: Path, owner: str = "") -> None:
+    """Remove what a killed process was writing in `directory`. Name it if others write there."""
+    for leftover in directory.glob(f"{_PARTIAL}{owner}*"):
+        shutil.rmtree(leftover)
+
+
+def is_partial(path: Path) -> bool:
+    return path.name.startswith(_PARTIAL)
+
+
+def require_writable(directory: Path) -> None:
+    """Raise now if `directory` could not be made and written to later. Leaves nothing behind."""
+    nearest = next(path for path in (directory, *directory.absolute().parents) if path.exists())
+    try:
+        with tempfile.TemporaryFile(dir=nearest, prefix=_PARTIAL):
+            pass
+    except OSError as error:
+        raise InputError(f"Cannot write to {directory}: {error.strerror} ({nearest}).") from error

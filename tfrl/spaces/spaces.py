@@ -1,0 +1,123 @@
+"""An agent's spaces, and its raw observations as named tensors."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from tfrl.errors import InputError
+from tfrl.spaces.actions import ActionCodec
+from tfrl.spaces.codec import space_from_config, space_to_config
+from tfrl.spaces.leaves import MASK, KeyPath, LeafSpace, Nested, assemble, input_name, leaves, pick
+
+# Raw observations, and the action mask if there is one, under the SavedModel's input names.
+Observation = dict[str, Any]
+
+
+def is_image(space: Space) -> bool:
+    return (
+        isinstance(space, Box)
+        and space.dtype == np.uint8
+        and 2 <= len(space.shape) <= 4
+        and space.high.max() == 255
+    )
+
+
+def looks_like_image(space: Space) -> bool:
+    """Whether a Box has the height and width of an image, whatever its values."""
+    return (
+        isinstance(space, Box)
+        and sum(length >= 8 for length in space.shape) >= 2
+        and (len(space.shape) > 2 or min(space.shape) >= 24)
+    )
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What an agent sees and does. `masked` says that an action mask comes with observations.
+
+    `columns` names the parts of observations and actions, where a log's header did.
+    """
+
+    observation: Space
+    action: Space
+    masked: bool = False
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        paths = list(self._by_path)
+        if len(self.leaves) < len(paths):
+            raise InputError(f"Two observation keys give the same input name, among {paths}.")
+        if not paths:
+            raise InputError("The observation space is empty.")
+        if self.masked and not self.actions.discrete:
+            raise InputError("Only discrete actions can be masked.")
+
+    @functools.cached_property
+    def actions(self) -> ActionCodec:
+        return ActionCodec(self.action)
+
+    @functools.cached_property
+    def leaves(self) -> dict[str, Any]:
+        return {input_name(path): leaf for path, leaf in self._by_path.items()}
+
+    @functools.cached_property
+    def _by_path(self) -> dict[KeyPath, LeafSpace]:
+        # Sorted, so that weights do not depend on the order in which a Dict was written.
+        return leaves(self.observation, sort_keys=True)
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, KeyPath]:
+        return {input_name(path): path for path in self._by_path}
+
+    def flatten(self, observation: Nested) -> Observation:
+        """Name the leaves of an observation, or of a batch of them."""
+        return {name: pick(observation, path) for name, path in self._paths.items()}
+
+    def unflatten(self, named: Observation) -> Nested:
+        arrays = (named[input_name(path)] for path in leaves(self.observation))
+        return assemble(self.observation, arrays)
+
+    def specs(self, rows: int | None = None) -> dict[str, tf.TensorSpec]:
+        specs = {
+            name: tf.TensorSpec([rows, *space.shape], space.dtype, name)
+            for name, space in self.leaves.items()
+        }
+        if self.masked:
+            specs[MASK] = tf.TensorSpec([rows, self.actions.width], tf.bool, MASK)
+        return specs
+
+    def check_same(self, other: Self) -> None:
+        """Raise unless an agent with these spaces can learn and act in `other`."""
+
+        def layout(spaces: Spaces) -> dict[str, object]:
+            named = spaces.leaves.items()
+            return {name: leaf.shape if isinstance(leaf, Box) else leaf for name, leaf in named}
+
+        if layout(self) != layout(other):
+            raise InputError(
+                f"The agent observes {self.observation}, not {other.observation}. Check "
+                "that `wrappers` and `frame_stack` are those that it was trained with."
+            )
+        if self.action != other.action:
+            raise InputError(f"The agent acts in {self.action}, not {other.action}.")
+        if self.masked and not other.masked:
+            raise InputError(f'The agent needs info["{MASK}"], which is not given here.')
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "observation": space_to_config(self.observation),
+            "action": space_to_config(self.action),
+            "masked": self.masked,
+            **({"columns": dict(self.columns)} if self.columns else {}),
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
+        return cls(observation, action, config["masked"], config.get("columns", {}))
