@@ -54,22 +54,22 @@ def main(_: list[str]) -> None:
 def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
     policy = open_policy(model, settings.sample)
     settings = with_recorded_env(settings, _flags.given(Settings), model, _program.remark)
-    env, watches = settings.env_config(), settings.watches
+    env, info_metrics = settings.env_config(), settings.info_metrics
     if settings.video:
         video.check_recordable(env)
         video.record(policy, env, Path(settings.video), settings.seed)
     if settings.render:
         with video.rendering(env, "human") as bridge:
             scores = evaluation.play(
-                policy, bridge, settings.episodes, settings.seed, None, watches
+                policy, bridge, settings.episodes, settings.seed, None, info_metrics
             )
     else:
-        scores = evaluation.score(policy, env, settings.episodes, settings.seed, watches)
+        scores = evaluation.score(policy, env, settings.episodes, settings.seed, info_metrics)
     text = (
         f"Score: {scores['return']:.1f} ± {scores['return_std']:.1f} over {settings.episodes} "
         f"episodes of {scores['length']:.1f} steps on average"
     )
-    for name in (watch.name for watch in watches if watch.name in scores):
+    for name in (metric.name for metric in info_metrics if metric.name in scores):
         text += f"\n{name}: {scores[name]:.4g}"
     # JSON has no NaN.
     scores = {name: value for name, value in scores.items() if not math.isnan(value)}

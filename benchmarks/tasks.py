@@ -54,7 +54,7 @@ class BitFlip(gymnasium.Env):
 
 
 class WaitingCartPole(CartPoleEnv):
-    """Stands for a simulator in another program, or a rig."""
+    """Stands for a simulator in another program, or a physical device."""
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         time.sleep(0.02)

@@ -265,8 +265,13 @@ def test_wrappers_stacks_and_metrics_follow_a_run_into_its_export(command):
     assert (log.observations.shape, set(log.rewards)) == ((4, 3, 1), {5})
 
 
-def test_a_rig_trains_and_is_scored_with_one_handle(command):
-    flags = ("--env=tests.envs.simulators:Rig", "--num_envs=1", "--eval_episodes=0", "--steps=16")
+def test_a_device_trains_and_is_scored_with_one_handle(command):
+    flags = (
+        "--env=tests.envs.simulators:Device",
+        "--num_envs=1",
+        "--eval_episodes=0",
+        "--steps=16",
+    )
     assert command("train", "--algo=a2c", *flags, "--nojit_compile").status == 0
 
 

@@ -63,19 +63,19 @@ class Troubled(Walk):
         return *results, info | {"pid": os.getpid()}
 
 
-class Rig(Walk):
+class Device(Walk):
     """Only one may be open at a time."""
 
     open = 0
 
     def __init__(self):
-        if Rig.open:
-            raise OSError("the rig is busy")
+        if Device.open:
+            raise OSError("the device is busy")
         super().__init__()
-        Rig.open += 1
+        Device.open += 1
 
     def close(self):
-        Rig.open -= 1
+        Device.open -= 1
 
 
 class Scale(gymnasium.RewardWrapper):

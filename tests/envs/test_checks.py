@@ -12,7 +12,7 @@ from gymnasium.wrappers import TimeLimit
 from gymnasium.wrappers.vector import DictInfoToList
 
 import tfrl
-from tests.envs.simulators import Rig, Walk
+from tests.envs.simulators import Device, Walk
 from tests.toys import Masked, Strict, small
 from tfrl.envs.making import open_bridge, spaces_of
 from tfrl.runs.collecting import RandomPolicy
@@ -205,13 +205,13 @@ def test_an_image_that_gets_no_cnn_is_pointed_out():
         small("a2c", "eager").fit(Strict(Box(0, 1, (8, 8, 3))), steps=5, verbose=0)
 
 
-def test_a_rig_is_never_opened_twice():
+def test_a_device_is_never_opened_twice():
     agent = small("a2c", "eager", num_envs=1)
-    with pytest.warns(UserWarning, match="the rig is busy"):
-        logs = agent.fit(Rig, steps=8, validation_data=Rig, validation_episodes=2, verbose=0)
+    with pytest.warns(UserWarning, match="the device is busy"):
+        logs = agent.fit(Device, steps=8, validation_data=Device, validation_episodes=2, verbose=0)
     assert 2 <= logs.history["val_return"][0] <= 4
     agent.compile(run_eagerly=True)
-    agent.fit(Rig, steps=4, verbose=0)
+    agent.fit(Device, steps=4, verbose=0)
     agent.trainer.close()
-    assert 2 <= agent.evaluate(Rig, episodes=3) <= 4
-    assert Rig.open == 0
+    assert 2 <= agent.evaluate(Device, episodes=3) <= 4
+    assert Device.open == 0

@@ -75,7 +75,7 @@ def opened(kind, vectorization, count=5, workers=2, **kwargs):
     workers = None if vectorization == "sync" else workers
     env = tfrl.EnvConfig(kind, kwargs, vectorization=vectorization, env_workers=workers)
     with contextlib.closing(open_for_training(env, count, 0)) as bridge:
-        bridge.watch(parse_log_info("cost,pid"))
+        bridge.track_info(parse_log_info("cost,pid"))
         bridge.reset(7)
         yield bridge
 

@@ -31,7 +31,7 @@ class Zeros:
 
 
 def score(env, episodes=1, log_info=None):
-    return evaluation.score(Zeros(env), env, episodes, watches=parse_log_info(log_info))
+    return evaluation.score(Zeros(env), env, episodes, info_metrics=parse_log_info(log_info))
 
 
 @pytest.mark.parametrize(

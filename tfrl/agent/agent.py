@@ -148,17 +148,17 @@ class Agent(Algorithm):
         is an environment, in which greedy episodes give `val_return`. `log_info` names keys of the
         environment's `info`, whose sums over an episode are logged as `info_KEY`.
         """
-        watches = parse_log_info(log_info)
+        info_metrics = parse_log_info(log_info)
         env = validation_data if isinstance(x, Dataset | tf.data.Dataset) else x
         if env is not None:
-            record = EnvRecord.of(env, watches)
+            record = EnvRecord.of(env, info_metrics)
             if validation_data is not None:
                 validation_data = record.applied_to(validation_data)
         validation = (validation_data, validation_episodes, validation_freq)
         # BackupAndRestore leaves this set, and a later call would skip its epochs.
         self._initial_epoch = None
         with self.trainer.fitting(
-            x, steps, range(initial_epoch, epochs), validation, callbacks or [], watches
+            x, steps, range(initial_epoch, epochs), validation, callbacks or [], info_metrics
         ) as arguments:
             if env is not None:
                 self.environment = record
@@ -204,9 +204,11 @@ class Agent(Algorithm):
         The dict also holds `log_info`, by default as in the last `fit`. A bare id gets the
         wrappers and the frame stack that the agent was trained with.
         """
-        watches = self.environment.watches if log_info is None else parse_log_info(log_info)
-        env, watches = self.environment.applied_to(x), watches if return_dict else ()
-        scores = self.trainer.score(self.policy(sample), env, episodes, seed, watches)
+        info_metrics = (
+            self.environment.info_metrics if log_info is None else parse_log_info(log_info)
+        )
+        env, info_metrics = self.environment.applied_to(x), info_metrics if return_dict else ()
+        scores = self.trainer.score(self.policy(sample), env, episodes, seed, info_metrics)
         return scores if return_dict else scores["return"]
 
     def predict(

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfrl.errors import InputError
 
-MOST_WATCHES = 32
+MOST_INFO_KEYS = 32
 _REDUCTIONS = ("sum", "mean", "max", "last")
 
 # Keys, each perhaps as "key:reduction"; the same joined by commas; or reductions by key.
@@ -17,7 +17,7 @@ LogInfo: TypeAlias = str | Iterable[str] | Mapping[str, str]
 _Array = TypeVar("_Array")
 
 
-class Watch(NamedTuple):
+class InfoMetric(NamedTuple):
     """A key of `info`, how an episode's values become one, and the name that it is logged by."""
 
     key: str
@@ -25,18 +25,18 @@ class Watch(NamedTuple):
     name: str
 
 
-SUCCESS = Watch("is_success", "last", "success_rate")
-Watches: TypeAlias = tuple[Watch, ...]
+SUCCESS = InfoMetric("is_success", "last", "success_rate")
+InfoMetrics: TypeAlias = tuple[InfoMetric, ...]
 
 
-def parse_log_info(log_info: LogInfo | None) -> Watches:
-    """What `log_info` asks for, after the success rate that is watched unasked."""
+def parse_log_info(log_info: LogInfo | None) -> InfoMetrics:
+    """What `log_info` asks for, after the success rate that is tracked unasked."""
     if isinstance(log_info, str):
         log_info = [part.strip() for part in log_info.split(",") if part.strip()]
     elif isinstance(log_info, Mapping):
         log_info = [f"{key}:{reduction}" for key, reduction in log_info.items()]
     texts = list(log_info) if isinstance(log_info, Iterable) else [log_info] * bool(log_info)
-    asked: dict[str, Watch] = {}
+    asked: dict[str, InfoMetric] = {}
     for text in texts:
         if not isinstance(text, str) or not text:
             raise InputError(f'`log_info` takes keys of info, as in ["cost"], not {text!r}.')
@@ -48,19 +48,19 @@ def parse_log_info(log_info: LogInfo | None) -> Watches:
                 f"In `log_info`, a key's colon is followed by one of {', '.join(_REDUCTIONS)}, "
                 f"not {reduction!r}."
             )
-        if asked.setdefault(key, watch := Watch(key, reduction, f"info_{key}")) != watch:
+        if asked.setdefault(key, metric := InfoMetric(key, reduction, f"info_{key}")) != metric:
             raise InputError(f"`log_info` names {key!r} with two reductions.")
-    if len(asked) >= MOST_WATCHES:
-        raise InputError(f"`log_info` takes at most {MOST_WATCHES - 1} keys, not {len(asked)}.")
+    if len(asked) >= MOST_INFO_KEYS:
+        raise InputError(f"`log_info` takes at most {MOST_INFO_KEYS - 1} keys, not {len(asked)}.")
     return (SUCCESS, *asked.values())
 
 
-def as_log_info(watches: Watches) -> list[str]:
-    return [f"{watch.key}:{watch.reduction}" for watch in watches if watch != SUCCESS]
+def as_log_info(info_metrics: InfoMetrics) -> list[str]:
+    return [f"{metric.key}:{metric.reduction}" for metric in info_metrics if metric != SUCCESS]
 
 
 class Tally(NamedTuple, Generic[_Array]):
-    """Each field is float64 [environments, watches]. The first two are of episodes in progress."""
+    """Each field is float64 [environments, keys]. The first two are of episodes in progress."""
 
     value: _Array
     steps: _Array
@@ -71,11 +71,16 @@ class Tally(NamedTuple, Generic[_Array]):
 
 
 def advance(
-    xp: ModuleType, tally: Tally, watches: Watches, values: _Array, given: _Array, ended: _Array
+    xp: ModuleType,
+    tally: Tally,
+    info_metrics: InfoMetrics,
+    values: _Array,
+    given: _Array,
+    ended: _Array,
 ) -> Tally:
     """Add one step. `xp` is NumPy or TensorFlow. `given` and `ended` are bool, and broadcast."""
     is_mean, is_max, is_last = (
-        np.array([watch.reduction == reduction for watch in watches])
+        np.array([metric.reduction == reduction for metric in info_metrics])
         for reduction in ("mean", "max", "last")
     )
     value, steps, total, reported, episodes = tally
@@ -93,38 +98,42 @@ def advance(
     )
 
 
-def means(tally: Tally[np.ndarray], watches: Watches, seen: Iterable[bool]) -> dict[str, float]:
+def means(
+    tally: Tally[np.ndarray], info_metrics: InfoMetrics, seen: Iterable[bool]
+) -> dict[str, float]:
     """Over the episodes that ended. One that never gave a key sums to 0, and is no success."""
     logs = {}
     sums = (each.sum(axis=0).tolist() for each in tally[2:])
-    for watch, was_seen, total, reported, episodes in zip(watches, seen, *sums, strict=True):
-        count = episodes if watch.reduction == "sum" or watch.key == SUCCESS.key else reported
-        if was_seen or watch != SUCCESS:
-            logs[watch.name] = total / count if count and was_seen else np.nan
+    for metric, was_seen, total, reported, episodes in zip(info_metrics, seen, *sums, strict=True):
+        count = episodes if metric.reduction == "sum" or metric.key == SUCCESS.key else reported
+        if was_seen or metric != SUCCESS:
+            logs[metric.name] = total / count if count and was_seen else np.nan
     return logs
 
 
 class InfoTracker:
     """Follows environments that Python steps."""
 
-    def __init__(self, watches: Watches, num_envs: int) -> None:
-        self._watches = watches
-        self._tally = Tally(*np.zeros((len(Tally._fields), num_envs, len(watches))))
-        self._seen = np.zeros(len(watches), bool)
+    def __init__(self, info_metrics: InfoMetrics, num_envs: int) -> None:
+        self._info_metrics = info_metrics
+        self._tally = Tally(*np.zeros((len(Tally._fields), num_envs, len(info_metrics))))
+        self._seen = np.zeros(len(info_metrics), bool)
         self._idle = True
 
     def add(self, info: np.ndarray | None, ended: np.ndarray) -> None:
-        """`info` is [environments, 2, watches]: the values, then whether each was given."""
+        """`info` is [environments, 2, keys]: the values, then whether each was given."""
         if info is None and not np.count_nonzero(ended):
             return
         if info is None and self._idle:
             self._tally.episodes[ended] += 1
             return
         if info is None:
-            info = np.zeros((len(ended), 2, len(self._watches)))
+            info = np.zeros((len(ended), 2, len(self._info_metrics)))
         given, self._idle = info[:, 1] > 0, False
         self._seen |= given.any(axis=0)
-        self._tally = advance(np, self._tally, self._watches, info[:, 0], given, ended[:, None])
+        self._tally = advance(
+            np, self._tally, self._info_metrics, info[:, 0], given, ended[:, None]
+        )
 
     def drop(self, rows: np.ndarray | slice = slice(None)) -> None:
         """Forget these environments' episodes in progress."""
@@ -136,10 +145,10 @@ class InfoTracker:
             sums[:] = 0
 
     def logs(self) -> dict[str, float]:
-        return means(self._tally, self._watches, self._seen)
+        return means(self._tally, self._info_metrics, self._seen)
 
     def warn_of_missing_keys(self) -> None:
-        for watch, seen in zip(self._watches, self._seen, strict=True):
-            if not seen and watch != SUCCESS and self._tally.episodes.any():
-                message = f"`log_info` names {watch.key!r}, which no step's info has held."
+        for metric, seen in zip(self._info_metrics, self._seen, strict=True):
+            if not seen and metric != SUCCESS and self._tally.episodes.any():
+                message = f"`log_info` names {metric.key!r}, which no step's info has held."
                 warnings.warn(message, stacklevel=1)

@@ -20,7 +20,7 @@ from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.python import pools
 from tfrl.envs.python.bridge import Bridge, CopyBridge
-from tfrl.envs.python.copies import Copies, Maker, Runner, Survey, make_copies
+from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, make_copies
 from tfrl.envs.python.ray_copies import RayCopies
 from tfrl.envs.python.subprocesses import Subprocesses, usable_cores
 from tfrl.envs.python.vector_bridge import StackedBridge, VectorBridge
@@ -140,8 +140,8 @@ def _open_live(env: gymnasium.Env | VectorEnv, time_limit: int | None) -> Bridge
     if isinstance(env, VectorEnv):
         return VectorBridge(env, owned=False)
     env = TimeLimit(env, time_limit) if time_limit else env
-    survey = Survey.of(env)
-    return CopyBridge(Copies([env], survey), survey, make=None)
+    interface = EnvInterface.of(env)
+    return CopyBridge(Copies([env], interface), interface, make=None)
 
 
 def _open_copies(
@@ -156,15 +156,15 @@ def _open_copies(
             undo.pop_all()
             return bridge
         first = TimeLimit(first, time_limit) if time_limit else first
-        survey = Survey.of(first)
+        interface = EnvInterface.of(first)
         # Spaces that cannot work are refused before any other copy is made.
-        _ = Spaces(survey.observation_space, survey.action_space).actions
+        _ = Spaces(interface.observation_space, interface.action_space).actions
         undo.pop_all()
     make = _maker(config, time_limit, training)
     if config.vectorization in ("sync", "envpool") or (count == 1 and not training):
-        return CopyBridge(Copies(make_copies(make, count, [first]), survey), survey, make)
+        return CopyBridge(Copies(make_copies(make, count, [first]), interface), interface, make)
     first.close()
-    return CopyBridge(_elsewhere(config, make, survey, count), survey, make)
+    return CopyBridge(_elsewhere(config, make, interface, count), interface, make)
 
 
 def _maker(config: EnvConfig, time_limit: int | None, training: bool) -> Maker:
@@ -175,12 +175,12 @@ def _maker(config: EnvConfig, time_limit: int | None, training: bool) -> Maker:
     return functools.partial(config.make_copy, training, time_limit)
 
 
-def _elsewhere(config: EnvConfig, make: Maker, survey: Survey, count: int) -> Runner:
+def _elsewhere(config: EnvConfig, make: Maker, interface: EnvInterface, count: int) -> Runner:
     if config.vectorization == "ray":
-        return RayCopies(make, survey, count, config.env_workers, config.address)
+        return RayCopies(make, interface, count, config.env_workers, config.address)
     split = config.vectorization == "split"
     processes = config.env_workers or (usable_cores() if split else count)
-    return Subprocesses(make, survey, count, processes, takes_part=split)
+    return Subprocesses(make, interface, count, processes, takes_part=split)
 
 
 def _stacked(bridge: Bridge, config: EnvConfig) -> Bridge:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tfrl.envs import info, wrappers
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.info import Watches
+from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env, as_config, is_live
 
 
@@ -16,12 +16,12 @@ class EnvRecord:
     """`config.env` is None where the environment has no name, as an object has none."""
 
     config: EnvConfig = dataclasses.field(default_factory=lambda: EnvConfig(None))
-    watches: Watches = (info.SUCCESS,)
+    info_metrics: InfoMetrics = (info.SUCCESS,)
 
     @classmethod
-    def of(cls, env: Env, watches: Watches) -> Self:
+    def of(cls, env: Env, info_metrics: InfoMetrics) -> Self:
         if is_live(env):
-            return cls(watches=watches)
+            return cls(info_metrics=info_metrics)
         config = as_config(env)
         seen = EnvConfig(None, wrappers=config.wrappers, frame_stack=config.frame_stack)
         try:
@@ -29,12 +29,12 @@ class EnvRecord:
                 json.dumps([config.env, dict(config.kwargs)], allow_nan=False)
             )
         except (TypeError, ValueError):
-            return cls(seen, watches)
+            return cls(seen, info_metrics)
         # EnvPool's environments differ from others'. Other vectorizations change only the speed.
         where = "envpool" if config.vectorization == "envpool" else "sync"
         limit = config.max_episode_steps and int(config.max_episode_steps)
         named = {"env": name, "kwargs": kwargs, "max_episode_steps": limit, "vectorization": where}
-        return cls(dataclasses.replace(seen, **named), watches)
+        return cls(dataclasses.replace(seen, **named), info_metrics)
 
     def applied_to(self, env: Env) -> Env:
         """A bare id gets the wrappers and the frame stack. Anything else is taken as it is."""
@@ -57,7 +57,7 @@ class EnvRecord:
             "vectorization": config.vectorization,
             "wrappers": [wrappers.name_of(each) for each in config.wrappers],
             "frame_stack": int(config.frame_stack),
-            "log_info": info.as_log_info(self.watches),
+            "log_info": info.as_log_info(self.info_metrics),
         }
 
     @classmethod

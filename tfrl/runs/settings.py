@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import AgentSpaces, load_dataset
 from tfrl.envs.config import DEEPEST_STACK, VECTORIZATIONS, EnvConfig
-from tfrl.envs.info import Watches, parse_log_info
+from tfrl.envs.info import InfoMetrics, parse_log_info
 from tfrl.errors import InputError
 from tfrl.runtime import devices
 from tfrl.settings import Config, Option
@@ -56,7 +56,7 @@ class EnvSettings(Config):
     ] = None
 
     @property
-    def watches(self) -> Watches:
+    def info_metrics(self) -> InfoMetrics:
         return parse_log_info(self.log_info)
 
     def env_config(self, **more: Any) -> EnvConfig:

@@ -180,7 +180,7 @@ class Run:
         self.loop = self.agent.trainer.open(self.source)
         if self.env and self.offline:
             self.agent.spaces.check_same(spaces_of(self.env))
-            self.agent.environment = EnvRecord.of(self.env, settings.watches)
+            self.agent.environment = EnvRecord.of(self.env, settings.info_metrics)
         if self.dataset and not self.offline:
             self.agent.fill_replay(self.dataset)
 
@@ -199,7 +199,7 @@ class Run:
             with best.saved_afterwards():
                 ending = self._fit(folder, journal, callbacks)
             save_whole(self.agent, folder.final)
-            # The final score opens its own copies, and the environment may be a single rig.
+            # The final score opens its own copies, and the environment may be a physical device.
             self.agent.trainer.close()
             draw_curve(folder.read_metrics(), self.plan.name, folder.path / "curve.png")
             validated = self.env and settings.eval_episodes
@@ -265,7 +265,7 @@ class Run:
             validation_data=validated,
             validation_episodes=settings.eval_episodes or 1,
             callbacks=callbacks,
-            log_info=as_log_info(settings.watches) if validated or not self.offline else None,
+            log_info=as_log_info(settings.info_metrics) if validated or not self.offline else None,
             verbose=0,
         )
         return record_ending()
@@ -275,7 +275,7 @@ class Run:
         settings = self.plan.run
         judged: Result = {"mean_return": None}
         if self.env:
-            asked = as_log_info(settings.watches)
+            asked = as_log_info(settings.info_metrics)
             scores: Any = agent.evaluate(
                 self.env, episodes=settings.final_episodes, return_dict=True, log_info=asked
             )

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Decision, Experience, experience_specs
 from tfrl.envs.compiled.simulator import Simulator
-from tfrl.envs.info import InfoTracker, Watches
+from tfrl.envs.info import InfoMetrics, InfoTracker
 from tfrl.envs.python.bridge import Bridge, Outcome
 from tfrl.ops import noise
 from tfrl.runtime import control
@@ -65,11 +65,11 @@ class GraphCollector:
         self._carried = tf.nest.map_structure(Buffer, self._start(tf.constant(0, tf.int64)))
         self.info: GraphInfoTracker | None = None
 
-    def watch(self, watches: Watches) -> None:
+    def track_info(self, info_metrics: InfoMetrics) -> None:
         simulator = self._simulator
-        simulator.watch(watches)
-        if simulator.watches:
-            self.info = GraphInfoTracker(simulator.watches, simulator.num_envs)
+        simulator.track_info(info_metrics)
+        if simulator.info_metrics:
+            self.info = GraphInfoTracker(simulator.info_metrics, simulator.num_envs)
         else:
             self.info = None
 
@@ -156,9 +156,9 @@ class BridgeCollector:
         ]
         self._act = execution.compile(self._choose)
 
-    def watch(self, watches: Watches) -> None:
-        self._bridge.watch(watches)
-        self.info = InfoTracker(watches, self._bridge.num_envs)
+    def track_info(self, info_metrics: InfoMetrics) -> None:
+        self._bridge.track_info(info_metrics)
+        self.info = InfoTracker(info_metrics, self._bridge.num_envs)
 
     def restart(self) -> None:
         self.info.drop()

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.compiled.twins import TWINS
-from tfrl.envs.info import SUCCESS, InfoTracker, Watches
+from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.python.bridge import Bridge, Outcome
 from tfrl.errors import InputError, TfrlError
@@ -111,14 +111,14 @@ def play(
     episodes: int,
     seed: int,
     on_step: Callable[[], None] | None = None,
-    watches: Watches = (SUCCESS,),
+    info_metrics: InfoMetrics = (SUCCESS,),
 ) -> dict[str, float]:
     """Score `episodes` episodes, of which episode i is seeded with `seed` + i."""
     if episodes < 1:
         raise InputError(f"`episodes` must be at least 1, not {episodes}.")
     player, width = Player(policy, bridge, seed), bridge.num_envs
-    bridge.watch(watches)
-    tracker = InfoTracker(watches, width)
+    bridge.track_info(info_metrics)
+    tracker = InfoTracker(info_metrics, width)
     returns, lengths = np.zeros(episodes + width), np.zeros(episodes + width)
     longest = bridge.time_limit or LONGEST_EPISODE
 
@@ -166,10 +166,14 @@ def summarize(returns: np.ndarray, lengths: np.ndarray) -> dict[str, float]:
 
 
 def score(
-    policy: Policy, env: Env, episodes: int, seed: int = SCORING_SEED, watches: Watches = (SUCCESS,)
+    policy: Policy,
+    env: Env,
+    episodes: int,
+    seed: int = SCORING_SEED,
+    info_metrics: InfoMetrics = (SUCCESS,),
 ) -> dict[str, float]:
     """`play`, in copies of `env` side by side."""
     name = env.env if isinstance(env, EnvConfig) and env.vectorization == "sync" else env
     most = _MOST_SMALL_ENVS if isinstance(name, str) and name in TWINS else MOST_ENVS
     with contextlib.closing(open_for_scoring(env, int(np.clip(episodes, 1, most)))) as bridge:
-        return play(policy, bridge, episodes, seed, watches=watches)
+        return play(policy, bridge, episodes, seed, info_metrics=info_metrics)

@@ -113,13 +113,16 @@ class EpisodeTracker:
 class GraphInfoTracker:
     """An `InfoTracker` for environments inside the graph, which give every key at every step."""
 
-    def __init__(self, watches: info.Watches, num_envs: int) -> None:
-        self._watches, shape = watches, [len(info.Tally._fields), num_envs, len(watches)]
+    def __init__(self, info_metrics: info.InfoMetrics, num_envs: int) -> None:
+        self._info_metrics, shape = (
+            info_metrics,
+            [len(info.Tally._fields), num_envs, len(info_metrics)],
+        )
         self.tally = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
     def add(self, noted: tf.Tensor, ended: tf.Tensor) -> None:
         tally, given = info.Tally(*tf.unstack(self.tally)), noted[:, 1] > 0
-        tally = info.advance(tf, tally, self._watches, noted[:, 0], given, ended[:, None])
+        tally = info.advance(tf, tally, self._info_metrics, noted[:, 0], given, ended[:, None])
         self.tally.assign(tf.stack(tally))
 
     def drop(self) -> None:
@@ -129,5 +132,5 @@ class GraphInfoTracker:
         self.tally.assign(tf.concat([self.tally[:2], tf.zeros_like(self.tally[2:])], axis=0))
 
     def logs(self) -> dict[str, float]:
-        seen = [True] * len(self._watches)
-        return info.means(info.Tally(*self.tally.numpy()), self._watches, seen)
+        seen = [True] * len(self._info_metrics)
+        return info.means(info.Tally(*self.tally.numpy()), self._info_metrics, seen)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl.batches.experience import Experience, bytes_of, experience_specs, require_memory
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.goals import Goals
-from tfrl.envs.info import SUCCESS, InfoTracker, Watches
+from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs
@@ -52,15 +52,15 @@ class OnlineLoop(Loop):
         self.tracker = EpisodeTracker(envs.num_envs, learner.config.gamma)
         self._faults: list[str] = []
         self._first_fault = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.watches: Watches = ()
-        self.watch((SUCCESS,))
+        self.info_metrics: InfoMetrics = ()
+        self.track_info((SUCCESS,))
 
-    def watch(self, watches: Watches) -> None:
+    def track_info(self, info_metrics: InfoMetrics) -> None:
         """Choose the keys of `info` to log."""
-        if watches == self.watches:
+        if info_metrics == self.info_metrics:
             return
-        self.collector.watch(watches)
-        self.metrics.info, self.watches = self.collector.info, watches
+        self.collector.track_info(info_metrics)
+        self.metrics.info, self.info_metrics = self.collector.info, info_metrics
         if self.in_graph:
             self.retrace()
         if self.tracker.so_far.numpy().any():

@@ -11,7 +11,7 @@ import keras
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
-from tfrl.envs.info import Watches
+from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env, EnvConfig, compiled_form, is_live, open_for_scoring, spaces_of
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
@@ -60,7 +60,7 @@ class Trainer:
 
     def forget_graphs(self) -> None:
         self._source: Source | None = None
-        self._validated: tuple[Env, int, Watches, CompiledEpisodes] | None = None
+        self._validated: tuple[Env, int, InfoMetrics, CompiledEpisodes] | None = None
 
     def open(self, source: Source) -> Loop:
         """The loop that learns from `source`. Making it builds the agent, and shows any mistake."""
@@ -68,7 +68,7 @@ class Trainer:
         if self._learner.clock.updates < 0:
             recover_clock(self._learner)
         if self.loop is None or not _is_same(source, self._source):
-            # First, since the old environment and the new may be one rig.
+            # First, since the old environment and the new may be one physical device.
             self.close()
             loop = open_loop(self._learner, source, self.replays, self._how)
             if self.loop:
@@ -86,15 +86,22 @@ class Trainer:
             self.loop.close()
 
     def score(
-        self, policy: evaluation.Policy, env: Env, episodes: int, seed: int, watches: Watches
+        self,
+        policy: evaluation.Policy,
+        env: Env,
+        episodes: int,
+        seed: int,
+        info_metrics: InfoMetrics,
     ) -> EpochLogs:
         """`evaluation.score`, with care for an environment that can be open only once."""
         loop = self.loop
         bridge = loop.envs if isinstance(loop, OnlineLoop) else None
         config = env if isinstance(env, EnvConfig) else EnvConfig(env)
-        maybe_a_rig = not is_live(env) and not ids.is_stock(config.env)
-        if not (isinstance(bridge, Bridge) and self._learner.config.num_envs == 1 and maybe_a_rig):
-            return evaluation.score(policy, env, episodes, seed, watches)
+        may_open_once = not is_live(env) and not ids.is_stock(config.env)
+        if not (
+            isinstance(bridge, Bridge) and self._learner.config.num_envs == 1 and may_open_once
+        ):
+            return evaluation.score(policy, env, episodes, seed, info_metrics)
         assert isinstance(loop, OnlineLoop)
         if not (self._scores_in_training_copy and _is_same(env, self._source)):
             width = 1 if self._source is None else min(max(episodes, 1), evaluation.MOST_ENVS)
@@ -111,9 +118,11 @@ class Trainer:
                 self._scores_in_training_copy = True
             else:
                 with contextlib.closing(others):
-                    return evaluation.play(policy, others, episodes, seed, watches=watches)
-        scores = evaluation.play(policy, bridge, episodes, seed, watches=watches)
-        bridge.watch(loop.watches)
+                    return evaluation.play(
+                        policy, others, episodes, seed, info_metrics=info_metrics
+                    )
+        scores = evaluation.play(policy, bridge, episodes, seed, info_metrics=info_metrics)
+        bridge.track_info(loop.info_metrics)
         loop.restart()
         return scores
 
@@ -135,7 +144,7 @@ class Trainer:
         epochs: range,
         validation: tuple[Env | None, int, int],
         callbacks: Sequence[keras.callbacks.Callback],
-        watches: Watches,
+        info_metrics: InfoMetrics,
     ) -> Iterator[dict[str, Any]]:
         """Prepare one call, and yield the arguments for `keras.Model.fit`."""
         env, episodes, frequency = validation
@@ -155,14 +164,14 @@ class Trainer:
         own: list[keras.callbacks.Callback] = []
         first: list[keras.callbacks.Callback] = []
         if isinstance(loop, OnlineLoop):
-            loop.watch(watches)
+            loop.track_info(info_metrics)
             explain = loop.explain_gaps
             first.append(keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: explain(logs)))
-        elif env is None and len(watches) > 1:
+        elif env is None and len(info_metrics) > 1:
             raise InputError("`log_info` reads an environment's info, and a dataset has none.")
         loop.metrics.reset()
         if env is not None:
-            play = self._player(loop, env, int(episodes), watches)
+            play = self._player(loop, env, int(episodes), info_metrics)
             own.append(Validation(play, frequency, callbacks))
 
         position = Position(self.steps, epochs.start)
@@ -189,26 +198,26 @@ class Trainer:
                 resumer.detach()
 
     def _player(
-        self, loop: Loop, env: Env, episodes: int, watches: Watches
+        self, loop: Loop, env: Env, episodes: int, info_metrics: InfoMetrics
     ) -> Callable[[], EpochLogs]:
         before = self._validated
-        if before and _is_same(env, before[0]) and (episodes, watches) == before[1:3]:
+        if before and _is_same(env, before[0]) and (episodes, info_metrics) == before[1:3]:
             return before[3]
         execution = self._how()
         trained_in = (
             loop.envs if isinstance(loop, OnlineLoop) and _is_same(env, self._source) else None
         )
-        # Making an environment only to look at it could open a rig a second time.
+        # Making an environment only to look at it could open a device a second time.
         stock = ids.is_stock(env.env if isinstance(env, EnvConfig) else env)
         may_compile = not execution.eager and (stock or not isinstance(trained_in, Bridge))
         if may_compile and (compiled := compiled_form(env)):
-            played = CompiledEpisodes(self._learner, compiled, episodes, watches, execution)
-            self._validated = env, episodes, watches, played
+            played = CompiledEpisodes(self._learner, compiled, episodes, info_metrics, execution)
+            self._validated = env, episodes, info_metrics, played
             return played
         if trained_in is None:
             self._learner.spaces.check_same(spaces_of(env))
         seed = evaluation.VALIDATION_SEED
-        play = functools.partial(self.score, self._policy(), env, episodes, seed, watches)
+        play = functools.partial(self.score, self._policy(), env, episodes, seed, info_metrics)
         if env is not self._source or not is_live(env):
             return play
 

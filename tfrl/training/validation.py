@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv, episode_seeds
 from tfrl.envs.compiled.twins import Twin
-from tfrl.envs.info import Watches
+from tfrl.envs.info import InfoMetrics
 from tfrl.networks import backend
 from tfrl.runtime import devices
 from tfrl.spaces.leaves import Nested
@@ -52,16 +52,21 @@ class CompiledEpisodes:
     """Plays greedy episodes in one call to the graph: those that `evaluate` would play."""
 
     def __init__(
-        self, learner: Learner, env: TensorEnv, count: int, watches: Watches, execution: Execution
+        self,
+        learner: Learner,
+        env: TensorEnv,
+        count: int,
+        info_metrics: InfoMetrics,
+        execution: Execution,
     ) -> None:
         self._longest = env.max_episode_steps or evaluation.LONGEST_EPISODE
         self._learner, self._simulator = learner, Simulator(env, count, self._longest)
         learner.spaces.check_same(self._simulator.spaces)
         if self._simulator.spaces.masked and not learner.spaces.masked:
             evaluation.warn_of_ignored_mask()
-        self._simulator.watch(watches)
-        watched = self._simulator.watches
-        self._info = GraphInfoTracker(watched, count) if watched else None
+        self._simulator.track_info(info_metrics)
+        tracked = self._simulator.info_metrics
+        self._info = GraphInfoTracker(tracked, count) if tracked else None
         first = evaluation.VALIDATION_SEED
         seeds = range(first, first + count)
         self._arrays = [np.stack([episode_seeds(seed, self._longest + 1) for seed in seeds], 1)]

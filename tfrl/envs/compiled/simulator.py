@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.envs import checks
 from tfrl.envs.compiled.tensor_env import TensorEnv
-from tfrl.envs.info import SUCCESS, Watches
+from tfrl.envs.info import SUCCESS, InfoMetrics
 from tfrl.envs.python.bridge import Bridge, Outcome, overlay
 from tfrl.errors import InputError
 from tfrl.ops import noise
@@ -25,8 +25,8 @@ class Simulator:
         self.env, self.num_envs = env, num_envs
         self.spaces = Spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (env.max_episode_steps, time_limit)), default=None)
-        self.watches: Watches = ()
-        self._survey(env.reset(noise.split(tf.constant(0, tf.int64), num_envs)))
+        self.info_metrics: InfoMetrics = ()
+        self._inspect(env.reset(noise.split(tf.constant(0, tf.int64), num_envs)))
 
     def reset(self, seed: tf.Tensor) -> tuple[Any, Observation]:
         state = self.env.reset(noise.split(seed, self.num_envs))
@@ -39,15 +39,15 @@ class Simulator:
         """The environment's own method of this name, or None."""
         return getattr(self.env, name, None)
 
-    def watch(self, watches: Watches) -> None:
-        """Outcomes will hold those of `watches` that are left in `self.watches`."""
-        for watch in watches:
-            if watch.key not in self.info_keys and watch != SUCCESS:
+    def track_info(self, info_metrics: InfoMetrics) -> None:
+        """Outcomes will hold those of `info_metrics` that are left in `self.info_metrics`."""
+        for metric in info_metrics:
+            if metric.key not in self.info_keys and metric != SUCCESS:
                 raise InputError(
-                    f"`log_info` names {watch.key!r}, but the environment's info has "
+                    f"`log_info` names {metric.key!r}, but the environment's info has "
                     f"{', '.join(map(repr, self.info_keys)) or 'no keys'}."
                 )
-        self.watches = tuple(watch for watch in watches if watch.key in self.info_keys)
+        self.info_metrics = tuple(metric for metric in info_metrics if metric.key in self.info_keys)
 
     def step(self, carried: Any, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Outcome]:
         step_seed, reset_seed = noise.fork(seed)
@@ -82,7 +82,7 @@ class Simulator:
                 found[f"an {name} outside its space, {leaf}"] = (choice < 0) | (choice >= count)
         return {message: tf.reduce_any(where) for message, where in found.items()}
 
-    def _survey(self, state: Nested) -> None:
+    def _inspect(self, state: Nested) -> None:
         """See what the environment offers, and check its first observations."""
         if self.env.action_mask(state) is not None:
             self.spaces = dataclasses.replace(self.spaces, masked=True)
@@ -106,10 +106,12 @@ class Simulator:
         return {name: self._checked(name, seen[name], spec) for name, spec in specs.items()}
 
     def _info(self, state: Nested) -> tf.Tensor | None:
-        if not self.watches:
+        if not self.info_metrics:
             return None
         info, spec = self.env.info(state), tf.TensorSpec([self.num_envs], tf.float64)
-        values = tf.stack([self._checked(w.key, info[w.key], spec) for w in self.watches], axis=-1)
+        values = tf.stack(
+            [self._checked(w.key, info[w.key], spec) for w in self.info_metrics], axis=-1
+        )
         return tf.stack([values, tf.ones_like(values)], axis=1)
 
     def _checked(self, name: str, value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
@@ -127,12 +129,14 @@ class ScoringBridge(Bridge):
     def __init__(self, env: TensorEnv, num_envs: int) -> None:
         self._simulator = Simulator(env, num_envs, None)
         super().__init__(self._simulator.spaces, num_envs, self._simulator.time_limit)
-        self.watch(())
+        self.track_info(())
 
-    def watch(self, watches: Watches) -> None:
-        super().watch(watches)
-        self._offered = [watch.key in self._simulator.info_keys for watch in watches]
-        self._simulator.watch(tuple(w for w in watches if w.key in self._simulator.info_keys))
+    def track_info(self, info_metrics: InfoMetrics) -> None:
+        super().track_info(info_metrics)
+        self._offered = [metric.key in self._simulator.info_keys for metric in info_metrics]
+        self._simulator.track_info(
+            tuple(w for w in info_metrics if w.key in self._simulator.info_keys)
+        )
         self._advance = tf.function(self._simulator.advance, autograph=False)
 
     def reset(self, seed: int) -> Observation:

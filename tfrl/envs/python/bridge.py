@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs import checks
-from tfrl.envs.info import Watches
-from tfrl.envs.python.copies import Copies, Maker, Runner, Survey, columns_of
+from tfrl.envs.info import InfoMetrics
+from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, columns_of
 from tfrl.spaces.leaves import MASK, Nested
 from tfrl.spaces.spaces import Observation, Spaces
 
@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     next_observation: Observation
     # What to act on next: after an episode's end, the start of another.
     observation: Observation
-    # [N, 2, watches]: the watched values of `info`, then whether each was given. None if none was.
+    # [N, 2, keys]: the tracked values of `info`, then whether each was given. None if none was.
     info: Array | None = None
 
     @property
@@ -57,9 +57,9 @@ class Bridge(abc.ABC):
     def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
         """Environments that are not `running` may be left alone, and their rows mean nothing."""
 
-    def watch(self, watches: Watches) -> None:
+    def track_info(self, info_metrics: InfoMetrics) -> None:
         """Choose the keys of `info` that outcomes hold."""
-        self._keys = [watch.key for watch in watches]
+        self._keys = [metric.key for metric in info_metrics]
 
     def find(self, name: str) -> Nested:
         """The environment's own method of this name, or None."""
@@ -86,9 +86,9 @@ def overlay(base: Observation, rows: np.ndarray, other: Observation) -> Observat
 class CopyBridge(Bridge):
     """Copies of an environment, wherever `runner` keeps them. `make` is None for a user's own."""
 
-    def __init__(self, runner: Runner, survey: Survey, make: Maker | None) -> None:
-        spaces = Spaces(survey.observation_space, survey.action_space, survey.masked)
-        super().__init__(spaces, len(runner.records), survey.time_limit)
+    def __init__(self, runner: Runner, interface: EnvInterface, make: Maker | None) -> None:
+        spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
+        super().__init__(spaces, len(runner.records), interface.time_limit)
         self._runner, self._make, self._open = runner, make, make is not None
         self.replaces_workers = getattr(runner, "replaces_workers", False)
         self._columns = columns_of(runner.records)
@@ -103,9 +103,9 @@ class CopyBridge(Bridge):
             self._nearby = self._make()
         return self._nearby
 
-    def watch(self, watches: Watches) -> None:
-        super().watch(watches)
-        self._runner.run("watch", self._keys)
+    def track_info(self, info_metrics: InfoMetrics) -> None:
+        super().track_info(info_metrics)
+        self._runner.run("track_info", self._keys)
 
     def reset(self, seed: int) -> Observation:
         self._runner.run("reset", seed)

@@ -16,7 +16,7 @@ from gymnasium.spaces import Dict
 
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
-from tfrl.envs.info import MOST_WATCHES
+from tfrl.envs.info import MOST_INFO_KEYS
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import MASK, Nested, choices_of, input_name, leaves, shape_of
 
@@ -25,7 +25,7 @@ Maker = Callable[[], gymnasium.Env]
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
+class EnvInterface:
     """What one copy shows of them all."""
 
     observation_space: Space
@@ -56,7 +56,7 @@ class Survey:
             seen.append((MASK, bool, (sum(choices_of(self.action_space)),)))
         flags = ("idle", "terminated", "truncated", "lost", "informed")
         fields: list = [
-            ("info", np.float64, (2, MOST_WATCHES)),
+            ("info", np.float64, (2, MOST_INFO_KEYS)),
             ("action", self.action_space.dtype, self.action_space.shape),
             ("reward", np.float32),
             *((name, np.dtype(seen, align=True)) for name in ("reached", "fresh")),
@@ -114,15 +114,15 @@ class Copies:
     def __init__(
         self,
         envs: Sequence[gymnasium.Env],
-        survey: Survey,
+        interface: EnvInterface,
         records: np.ndarray | None = None,
         first: int = 0,
     ) -> None:
-        self.envs, self._first, self._masked = envs, first, survey.masked
-        self.records = np.zeros(len(envs), survey.record) if records is None else records
-        self._width = sum(choices_of(survey.action_space))
+        self.envs, self._first, self._masked = envs, first, interface.masked
+        self.records = np.zeros(len(envs), interface.record) if records is None else records
+        self._width = sum(choices_of(interface.action_space))
         self._readers = [
-            checks.ObservationReader(survey.observation_space, f"Environment {first + row}")
+            checks.ObservationReader(interface.observation_space, f"Environment {first + row}")
             for row in range(len(envs))
         ]
         self._mask_methods = [
@@ -142,7 +142,7 @@ class Copies:
             stop.add_note(f"Environment {self._first + self._row} was in its {method}.")
             raise
 
-    def watch(self, keys: Sequence[str]) -> None:
+    def track_info(self, keys: Sequence[str]) -> None:
         """Record these keys of each step's info."""
         self._keys = keys
 

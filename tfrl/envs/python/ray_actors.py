@@ -74,8 +74,8 @@ class ThreadedCopies:
     """An actor's share. Each copy keeps a thread of its own, so that their waits overlap."""
 
     def __init__(self, job: bytes, rows: slice) -> None:
-        self._make, self._survey = cloudpickle.loads(job)
-        self._records = np.zeros(rows.stop - rows.start, self._survey.record)
+        self._make, self._inspect = cloudpickle.loads(job)
+        self._records = np.zeros(rows.stop - rows.start, self._inspect.record)
         self._first = rows.start
         # Bare queues, since a pool's futures cost more than a fast simulator's step.
         self._orders: list[queue.SimpleQueue] = [queue.SimpleQueue() for _ in self._records]
@@ -87,7 +87,7 @@ class ThreadedCopies:
     def run(self, method: str, arguments: tuple) -> np.ndarray:
         if method == "take_over":
             keys, seed = arguments
-            self.run("watch", (keys,))
+            self.run("track_info", (keys,))
             cut = self.run("reset", (seed,)).copy()
             cut["reached"], cut["truncated"], cut["lost"] = cut["fresh"], True, True
             return cut
@@ -112,7 +112,7 @@ class ThreadedCopies:
         for order in itertools.chain([()], iter(self._orders[row].get, None)):
             try:
                 if copy is None:
-                    copy = Copies([self._make()], self._survey, records, self._first + row)
+                    copy = Copies([self._make()], self._inspect, records, self._first + row)
                 else:
                     copy.run(*order)
             except BaseException as error:
@@ -164,7 +164,7 @@ class _Fleet:
 
     def begin(self, method: str, arguments: tuple) -> None:
         self._method, self._arguments = method, arguments
-        if method == "watch":
+        if method == "track_info":
             self._keys = arguments[0]
         elif method == "reset":
             self._seeds = np.random.default_rng(arguments[0])
@@ -216,7 +216,7 @@ class _Fleet:
         if self._method == "step":
             call = actor.run.remote("take_over", (self._keys, int(self._seeds.integers(2**31))))
         else:
-            actor.run.remote("watch", (self._keys,))
+            actor.run.remote("track_info", (self._keys,))
             call = actor.run.remote(self._method, self._arguments)
         self._calls[call] = index
 

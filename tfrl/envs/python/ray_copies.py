@@ -16,7 +16,7 @@ import cloudpickle
 import numpy as np
 
 from tfrl.envs.python import remote_errors, subprocesses
-from tfrl.envs.python.copies import Maker, Survey, named
+from tfrl.envs.python.copies import EnvInterface, Maker, named
 from tfrl.envs.python.ray_actors import Driver, Progress, light_import
 from tfrl.errors import TfrlError
 from tfrl.runtime import ray_cluster
@@ -113,15 +113,22 @@ class RayCopies:
     replaces_workers = True
 
     def __init__(
-        self, make: Maker, survey: Survey, count: int, workers: int | None, address: str | None
+        self,
+        make: Maker,
+        interface: EnvInterface,
+        count: int,
+        workers: int | None,
+        address: str | None,
     ) -> None:
-        self.records = np.zeros(count, survey.record)
+        self.records = np.zeros(count, interface.record)
         # Kept after `close`, so that a run's final score need not start Ray again.
         self._driver = _driver(address)
         self._fleet = next(_FLEETS)
         self._close = weakref.finalize(self, _close, self._driver, self._fleet)
         try:
-            self._driver.ask("open", self._fleet, cloudpickle.dumps((make, survey)), count, workers)
+            self._driver.ask(
+                "open", self._fleet, cloudpickle.dumps((make, interface)), count, workers
+            )
             self.run("start")
         except BaseException:
             self.close()

@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from tfrl.envs.python import remote_errors
-from tfrl.envs.python.copies import Copies, Maker, Survey, make_copies, named, shares
+from tfrl.envs.python.copies import Copies, EnvInterface, Maker, make_copies, named, shares
 from tfrl.errors import TfrlError
 from tfrl.spaces.leaves import Nested
 
@@ -57,11 +57,11 @@ class _Worker:
     """This process's end of one subprocess. Its first task is to make its copies."""
 
     def __init__(
-        self, make: Maker, survey: Survey, memory: Nested, rows: slice, polls: bool
+        self, make: Maker, interface: EnvInterface, memory: Nested, rows: slice, polls: bool
     ) -> None:
         self._rows, self._go, self._done = rows, _Signal(polls), _Signal(polls)
         self._pipe, theirs = multiprocessing.Pipe()
-        job = CloudpickleWrapper(lambda: (make, survey))  # type: ignore[type-var]
+        job = CloudpickleWrapper(lambda: (make, interface))  # type: ignore[type-var]
         arguments = (job, memory, rows, self._go, self._done, theirs)
         self._process = multiprocessing.Process(target=_serve, args=arguments, name="tfrl-env")
         self._process.start()
@@ -126,10 +126,10 @@ class Subprocesses:
     """A `Runner` of `count` copies in `processes` processes. With `takes_part`, this is one."""
 
     def __init__(
-        self, make: Maker, survey: Survey, count: int, processes: int, takes_part: bool
+        self, make: Maker, interface: EnvInterface, count: int, processes: int, takes_part: bool
     ) -> None:
-        memory = multiprocessing.RawArray("B", count * survey.record.itemsize)
-        self.records = np.frombuffer(memory, survey.record)
+        memory = multiprocessing.RawArray("B", count * interface.record.itemsize)
+        self.records = np.frombuffer(memory, interface.record)
         parts = shares(count, processes)
         polls = takes_part and len(parts) <= usable_cores() and hasattr(os, "sched_yield")
         self._workers: list[_Worker] = []
@@ -137,9 +137,11 @@ class Subprocesses:
         self._end_workers = weakref.finalize(self, _end, self._workers, os.getpid())
         try:
             for rows in parts[takes_part:]:
-                self._workers.append(_Worker(make, survey, memory, rows, polls))
+                self._workers.append(_Worker(make, interface, memory, rows, polls))
             if takes_part:
-                self._own = Copies(make_copies(make, parts[0].stop), survey, self.records[parts[0]])
+                self._own = Copies(
+                    make_copies(make, parts[0].stop), interface, self.records[parts[0]]
+                )
             for worker in self._workers:
                 worker.finish()
         except BaseException:
@@ -184,7 +186,7 @@ def _serve(
     parent = multiprocessing.parent_process()
     assert parent is not None
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-    make, survey = job()
+    make, interface = job()
     copies = None
     method, arguments = "start", ()
     while method != "close":
@@ -192,7 +194,7 @@ def _serve(
             if copies is None:
                 envs = make_copies(make, rows.stop - rows.start)
                 copies = Copies(
-                    envs, survey, np.frombuffer(memory, survey.record)[rows], rows.start
+                    envs, interface, np.frombuffer(memory, interface.record)[rows], rows.start
                 )
             else:
                 copies.run(method, *arguments)

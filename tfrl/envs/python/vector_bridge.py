@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
-from tfrl.envs.info import Watches
+from tfrl.envs.info import InfoMetrics
 from tfrl.envs.python import pools
 from tfrl.envs.python.bridge import Bridge, Outcome, overlay
 from tfrl.envs.python.copies import MASK_METHOD
@@ -196,8 +196,8 @@ class StackedBridge(Bridge):
             self._stacks = overlay(reached, starts, self._stacking.start(np, outcome.observation))
         return outcome._replace(next_observation=reached, observation=self._stacks)
 
-    def watch(self, watches: Watches) -> None:
-        self._inner.watch(watches)
+    def track_info(self, info_metrics: InfoMetrics) -> None:
+        self._inner.track_info(info_metrics)
 
     def find(self, name: str) -> Nested:
         return self._inner.find(name)
