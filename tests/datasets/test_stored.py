@@ -11,6 +11,7 @@ from tfrl import load_dataset
 from tfrl.spaces.spaces import Spaces
 
 STORED = ROOT / "tests/stored"
+TABLES = [".npz", ".h5", ".csv", ".parquet"]
 SPEED = Box(np.float32([[-np.inf, 0], [1, 2]]), np.float32(np.inf))
 DIALS = Dict([("z", Box(0.1, 0.7, (), np.float64)), ("a", Box(0, 255, (2,), np.uint8))])
 PAIR = Tuple([Discrete(4, start=-1, dtype=np.int32), MultiBinary(2)])
@@ -31,21 +32,39 @@ def assert_values(dataset):
     assert dataset.episode_returns.tolist() == [7]
 
 
-@pytest.mark.parametrize(
-    "name", ["1/nested.npz", "1/nested.h5", "1/nested.csv", "1/nested.parquet", "2/nested.npz"]
-)
-def test_a_table_opens_with_its_keys_in_order(name):
-    dataset = load_dataset(STORED / name)
+@pytest.mark.parametrize("version", "12")
+@pytest.mark.parametrize("suffix", TABLES)
+def test_a_table_opens_with_its_keys_in_order(version, suffix):
+    dataset = load_dataset(STORED / version / f"nested{suffix}")
     assert_values(dataset)
     assert dataset.observation_space == OBSERVATIONS
     # Equality of Dict spaces ignores the order of their keys.
     assert repr(dataset.observation_space) == repr(OBSERVATIONS)
 
 
-def test_a_minari_dataset_opens_in_the_spaces_that_minari_reads():
-    dataset = load_dataset(STORED / "1/nested")
+@pytest.mark.parametrize("version", "12")
+def test_a_minari_dataset_opens_in_the_spaces_that_minari_reads(version):
+    dataset = load_dataset(STORED / version / "nested")
     assert_values(dataset)
     assert list(dataset.observation_space) == ["dials", "pair", "speed"]
+
+
+@pytest.mark.parametrize("suffix", [*TABLES, ""])
+def test_labels_masks_and_probabilities_open_whole(suffix):
+    dataset = load_dataset(STORED / f"2/labelled{suffix}")
+    assert dataset.observations["numbers"].tolist() == [[20.5], [21], [22]]
+    assert dataset.next_observations["numbers"].tolist() == [[21], [22], [23]]
+    assert dataset.observations["sky"].tolist() == [1, 0, 0]
+    assert dataset.actions.tolist() == [0, 1, 1]
+    assert dataset.rewards.tolist() == [1, 2, 4]
+    assert dataset.terminated.tolist() == [False, False, True]
+    assert dataset.action_masks.tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 1]]
+    assert dataset.next_action_masks.tolist() == [[1, 1, 0], [0, 1, 1], [0, 0, 1]]
+    assert dataset.action_probabilities.tolist() == [0.5, 0.25, 0.75]
+    if suffix:
+        assert dataset.observation_space["sky"].labels == ["rain", "sun"]
+        assert dataset.action_space.labels == ["open", "shut", "wait"]
+        assert dataset.columns["observations"][1] == "observations.sky"
 
 
 def test_an_agent_writes_the_same_spaces_and_orders_its_inputs_as_before():
