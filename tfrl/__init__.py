@@ -40,7 +40,7 @@ from tfrl.runtime import (
     preload,  # noqa: F401
 )
 from tfrl.runtime.compile_cache.enabling import enable_compile_cache
-from tfrl.settings import Option
+from tfrl.settings import Adjustable, Option
 from tfrl.training.checkpoints import Resume
 from tfrl.version import __version__
 
@@ -59,6 +59,7 @@ __all__ = [
     "TRPO",
     "VAE",
     "Actor",
+    "Adjustable",
     "Agent",
     "AgentConfig",
     "CVAEPolicy",

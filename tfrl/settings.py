@@ -16,6 +16,9 @@ import keras
 from tfrl.errors import InputError
 
 Schedule = keras.optimizers.schedules.LearningRateSchedule
+# A number that `configure` can change during a run, or a schedule of the agent's steps.
+Adjustable = float | Schedule
+# The same, but a schedule counts its optimizer's updates, as in Keras.
 Rate = float | Schedule
 Units = tuple[int, ...]
 
@@ -91,6 +94,11 @@ class Config:
             for name, hint in inspect.get_annotations(ancestor).items()
             if typing.get_origin(hint) is Annotated
         }
+
+    @classmethod
+    def adjustable(cls) -> list[str]:
+        """The settings that take a schedule."""
+        return [name for name, (kind, _) in cls.options().items() if Schedule in alternatives(kind)]
 
     @classmethod
     def describe(cls) -> str:

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -66,9 +64,7 @@ def test_a_step_past_the_limit_is_shortened(monkeypatch):
 def test_without_a_good_step_no_weight_changes(trouble, monkeypatch):
     agent, rows = built(), ROWS
     if trouble == "failed search":
-        agent.config = dataclasses.replace(
-            agent.config, max_kl=1e4, line_search_steps=1, accept_ratio=0.9
-        )
+        agent = built(max_kl=1e4, line_search_steps=1, accept_ratio=0.9)
     elif trouble == "zero advantages":
         rows = ROWS._replace(advantages=tf.zeros(64))
     else:

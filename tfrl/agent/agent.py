@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import numbers
 import os
 import re
 import warnings
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -15,8 +16,9 @@ import tensorflow as tf
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from tfrl.agent import inspection, presets, registry, transfer
+from tfrl.agent import inspection, optimizers, presets, transfer
 from tfrl.agent.algorithm import Algorithm
+from tfrl.agent.config import AgentConfig
 from tfrl.agent.optimizers import Choices, LinkedOptimizer, OptimizerChoice
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
@@ -24,9 +26,11 @@ from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info
 from tfrl.envs.making import Env, spaces_of
 from tfrl.envs.record import EnvRecord
 from tfrl.errors import InputError
+from tfrl.migrations import agent_files
 from tfrl.networks import backend
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
+from tfrl.settings import Schedule
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import MASK, Spaces, is_image, looks_like_image
 from tfrl.training import evaluation, execution
@@ -46,6 +50,8 @@ class Agent(Algorithm):
     """
 
     built: bool
+    # Its name on the command line, which `register` gives it.
+    registered_name: ClassVar[str | None] = None
     _second_order = False  # Whether `train_step` differentiates a network twice.
 
     def __init__(
@@ -57,9 +63,9 @@ class Agent(Algorithm):
     ) -> None:
         backend.require_supported()
         super().__init__(name=name or type(self).__name__.lower(), dtype="float32")
-        self.config = self.config_class.from_dict(settings)
-        self.bodies = dict(bodies or {})
         self.clock = Clock()
+        self._take(self.config_class.from_dict(settings))
+        self.bodies = dict(bodies or {})
         self.trainer = Trainer(self, self._execution, self.policy)
         self._given = frozenset(settings)
         self._layers_policy = keras.config.dtype_policy().name
@@ -71,13 +77,43 @@ class Agent(Algorithm):
     @classmethod
     def from_preset(cls, env: str, **settings: Any) -> Self:
         """The agent that `apps.train` would make for this environment, with `settings` on top."""
-        algo = registry.name_of(cls)
+        algo = vars(cls).get("registered_name") or ""
         if env not in presets.tasks(algo):
             known = ", ".join(presets.tasks(algo)) or "no environment"
             message = f"{cls.__name__} has presets for {known}, so {env} gets the defaults."
             warnings.warn(message, stacklevel=2)
         tuned = presets.find(algo, env).items()
         return cls(**{k: v for k, v in tuned if k in cls.config_class.options()} | settings)
+
+    @property
+    def config(self) -> Any:
+        """The settings. Assigning others is the same as giving the changes to `configure`."""
+        return self._config
+
+    @config.setter
+    def config(self, config: AgentConfig) -> None:
+        self.configure(**{k: v for k, v in vars(config).items() if v != getattr(self.config, k)})
+
+    def configure(self, **settings: Any) -> None:
+        """Change settings from the next update on, also from a callback.
+
+        Before the agent is built, any can change. Afterwards those that take a schedule can.
+        """
+        before, config = self.config, self.config_class.from_dict(vars(self.config) | settings)
+        changed = [name for name in settings if getattr(config, name) != getattr(before, name)]
+        if self.built:
+            self._adjust(config, changed)
+        self._given |= set(settings)
+        self._take(config)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        config = vars(self).get("_config")
+        is_setting = config is not None and name in config.options()
+        # An algorithm may keep a part of its own under a setting's name, as SAC's temperature is.
+        is_plain = isinstance(value, numbers.Number | str | tuple | list | Schedule)
+        if is_setting and is_plain and value != getattr(config, name):
+            raise InputError(f"To change that setting, call configure({name}={value!r}).")
+        super().__setattr__(name, value)
 
     def build(self, env: Env | Spaces | tuple[Space, Space]) -> None:
         """Build for an environment, or for a pair (observation space, action space)."""
@@ -115,7 +151,7 @@ class Agent(Algorithm):
             run_eagerly,
         )
         if self.built:
-            choices.apply(self.networks)
+            choices.apply(self.networks, self.clock)
         self._choices, self._fusing = choices, False
         if jit_compile == "auto" and self.built and not run_eagerly:
             allowed, bodies = execution.xla_is_allowed(self), self.bodies.values()
@@ -314,6 +350,7 @@ class Agent(Algorithm):
             "settings": self.config.to_dict(),
             "bodies": keras.saving.serialize_keras_object(dict(self.bodies)),
             "environment": self.environment.to_dict(),
+            "schedule_starts": self.clock.starts,
         }
 
     @classmethod
@@ -323,6 +360,7 @@ class Agent(Algorithm):
         settings = keras.saving.deserialize_keras_object(config["settings"])
         with backend.dtype_policy(config.get("dtype_policy", "float32")):
             agent = cls(bodies=_load_bodies(config["bodies"]), name=config["name"], **settings)
+        agent.clock.starts = dict(config.get("schedule_starts", {}))
         if "environment" in config:
             agent.environment = EnvRecord.from_dict(config["environment"])
         return agent
@@ -341,9 +379,7 @@ class Agent(Algorithm):
         return keras.saving.serialize_keras_object(vars(choices))
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
-        # Format 1, which had no losses, stored its default as True.
-        if "loss" not in config and config["jit_compile"]:
-            config = config | {"jit_compile": "auto"}
+        config = agent_files.current_compile_config(config)
         self.compile(**keras.saving.deserialize_keras_object(config))
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
@@ -354,13 +390,43 @@ class Agent(Algorithm):
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         stored = {key: np.array(store[key]) for key in list(store.keys())}
         for name, counter in self.clock.state.items():
-            counter.assign(stored.pop(name, Clock.UNKNOWN[name]))
+            counter.assign(stored.pop(name, agent_files.CLOCK_OF_FORMAT_1[name]))
         super().load_own_variables(stored)
 
     @property
     def _controller(self) -> Controller:
         """An agent that takes on masks has another input from then on."""
         return self._controllers(self.built and self.spaces.masked)
+
+    def _take(self, config: AgentConfig) -> None:
+        self._config = config
+        self.clock.take_settings(config)
+
+    def _adjust(self, config: AgentConfig, changed: list[str]) -> None:
+        """Make a built agent follow `config`, in which the `changed` settings are new."""
+        before = self.config
+        if fixed := [name for name in changed if name not in config.adjustable()]:
+            raise InputError(
+                f"`{fixed[0]}` cannot change once the agent is built. Make a new agent with it, "
+                "whose init_from can go on from this one. The settings that can change are "
+                f"{', '.join(config.adjustable())}."
+            )
+        rates = {name: config.learning_rate_of(name) for name in self.networks}
+        new_rates = {k: rate for k, rate in rates.items() if rate != before.learning_rate_of(k)}
+        self.optimizer.synchronize()
+        optimizers.set_rates(self.networks, new_rates)
+        self.clock.restart(name for name in changed if callable(getattr(config, name)))
+
+        def is_variable(name: str) -> bool:
+            values = getattr(before, name), getattr(config, name)
+            return all(isinstance(value, float) and value for value in values)
+
+        # A graph holds its schedules, and leaves out a term whose weight is zero. An algorithm
+        # from outside may also have read a number from `config`, and not through `current`.
+        in_graph = [name for name in changed if not name.endswith("learning_rate")]
+        is_ours = type(self).__module__.startswith("tfrl.")
+        if not all(is_ours and is_variable(name) for name in in_graph):
+            self.trainer.forget_graphs()
 
     def _warn_of_flat_images(self) -> None:
         # The small grids of JAX's suites are meant for dense layers.

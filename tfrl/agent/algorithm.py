@@ -66,10 +66,6 @@ class Algorithm(keras.Model):
         """Act in training. `state` is [N, exploration_size], and zero at an episode's start."""
         return self.decide(observation, state, seeds)
 
-    def updates_per_step(self, network: str) -> float:
-        """How often a network's optimizer steps, for each step that `fit` counts."""
-        return 1.0
-
     def finish_update(self, batch: Any) -> None:
         """Is called after each `train_step`."""
 
@@ -97,6 +93,10 @@ class Algorithm(keras.Model):
     def networks(self) -> dict[str, Network]:
         """The networks that have an optimizer, by name."""
         return self._networks()
+
+    def current(self, setting: str) -> tf.Tensor | float:
+        """An `Adjustable` setting's value now, after its schedule or the last `configure`."""
+        return self.clock.current(setting)
 
     def states(self, observation: Observation) -> States:
         return self.preprocessor.states(observation)
@@ -153,5 +153,4 @@ class Algorithm(keras.Model):
         for name, network in networks.items():
             if not network.built:
                 raise InputError(f"build_networks must call its {name} once, as on `example()`.")
-            rate = self.updates_per_step(name)
-            optimizers.attach(network, optimizers.from_settings(config, name, rate))
+            optimizers.attach(network, optimizers.from_settings(config, name), self.clock)

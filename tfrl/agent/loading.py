@@ -13,6 +13,10 @@ from tfrl.agent.agent import Agent
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
 
+_OF_AN_OPTIMIZER = {
+    *("optimizer", "learning_rate", "critic_learning_rate", "decay_steps", "max_gradient_norm")
+}
+
 
 def load_agent(path: str | os.PathLike[str]) -> Agent:
     if not Path(path).is_file():
@@ -38,16 +42,21 @@ def _import_algorithm_beside(path: Path) -> None:
 
 def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
     """`agent` if it has these settings, or else a new one with its weights and optimizer state."""
-    if settings == agent.config.to_dict():
+    present = agent.config.to_dict()
+    if not (differing := {name for name in settings if settings[name] != present[name]}):
         return agent
     changed = type(agent).from_config(agent.get_config() | {"settings": dict(settings)})
     changed.build(agent.spaces)
+    compiled = agent.get_compile_config()
+    if differing & _OF_AN_OPTIMIZER:
+        compiled["optimizer"] = None
+    changed.compile_from_config(compiled)
     first_seed = changed.seeds.get_weights()
     if [w.shape for w in changed.weights] != [w.shape for w in agent.weights]:
         raise InputError("These settings change the shape of the saved agent's networks.")
     changed.set_weights(agent.get_weights())
-    for name, counter in changed.clock.state.items():
-        counter.assign(agent.clock.state[name])
+    changed.clock.continue_from(agent.clock)
+    changed.clock.restart(differing)
     if changed.config.seed != agent.config.seed:
         changed.seeds.set_weights(first_seed)
     for new, old in zip(changed.networks.values(), agent.networks.values(), strict=True):

@@ -6,23 +6,43 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
+import tensorflow as tf
 
 from tfrl.agent.config import AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.network import Network
 from tfrl.settings import Rate, Schedule
+from tfrl.training.clock import Clock
 
 _FINAL_SHARE = 0.01
 
 OptimizerChoice: TypeAlias = keras.Optimizer | str | Mapping[str, keras.Optimizer | str] | None
 
 
-def from_settings(config: AgentConfig, network: str, updates_per_step: float) -> keras.Optimizer:
-    """`updates_per_step` turns `decay_steps` into a number of this optimizer's own updates."""
+@keras.saving.register_keras_serializable("tfrl")
+class LinearDecay(Schedule):
+    """Falls from `rate` to a hundredth of it, over `steps` of the agent's steps.
+
+    It reads the agent's clock, since the number of updates that a step brings is not fixed.
+    """
+
+    clock: Clock
+
+    def __init__(self, rate: float, steps: int) -> None:
+        self.rate, self.steps = rate, steps
+
+    def __call__(self, _: object) -> tf.Tensor:
+        done = tf.minimum(self.clock.steps_since("decay_steps") / self.steps, 1.0)
+        return self.rate * (1 - done * (1 - _FINAL_SHARE))
+
+    def get_config(self) -> dict[str, Any]:
+        return {"rate": self.rate, "steps": self.steps}
+
+
+def from_settings(config: AgentConfig, network: str) -> keras.Optimizer:
     rate = config.learning_rate_of(network)
     if config.decay_steps and not isinstance(rate, Schedule):
-        updates = max(round(config.decay_steps * updates_per_step), 1)
-        rate = keras.optimizers.schedules.PolynomialDecay(rate, updates, rate * _FINAL_SHARE)
+        rate = LinearDecay(rate, config.decay_steps)
     shared = {"learning_rate": rate, "global_clipnorm": config.max_gradient_norm}
     if config.optimizer == "rmsprop":
         # Keras adds epsilon under the square root, so this is the usual 1e-5.
@@ -40,7 +60,7 @@ class Choices:
     jit_compile: bool | str = "auto"
     run_eagerly: bool = False
 
-    def apply(self, networks: Mapping[str, Network]) -> None:
+    def apply(self, networks: Mapping[str, Network], clock: Clock) -> None:
         optimizers = self.optimizer
         if not isinstance(optimizers, Mapping):
             optimizers = {} if optimizers is None else dict.fromkeys(networks, optimizers)
@@ -58,13 +78,20 @@ class Choices:
                 chosen = keras.optimizers.get(optimizers[name])
                 optimizer = type(chosen).from_config(chosen.get_config())
             if optimizer is not network.optimizer or network.compiled_by_user:
-                attach(network, optimizer, self.loss.get(name), self.metrics.get(name))
+                attach(network, optimizer, clock, self.loss.get(name), self.metrics.get(name))
         self.optimizer = None
 
 
 def attach(
-    network: Network, optimizer: keras.Optimizer, loss: Any = None, metrics: Any = None
+    network: Network,
+    optimizer: keras.Optimizer,
+    clock: Clock,
+    loss: Any = None,
+    metrics: Any = None,
 ) -> None:
+    for schedule in vars(_unwrapped(optimizer)).values():
+        if isinstance(schedule, LinearDecay):
+            schedule.clock = clock
     if metrics is not None and not isinstance(metrics, list | tuple):
         metrics = [metrics]
     # Weighted, so that padding is left out of them.
@@ -162,9 +189,7 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
         return [name for name in super().__dir__() if name != "inner_optimizer"]
 
     def _optimizers(self) -> list[keras.Optimizer]:
-        """Each network's own, inside any wrapper that scales its loss."""
-        outer = [network.optimizer for network in self._networks()]
-        return [getattr(each, "inner_optimizer", each) for each in outer]
+        return [_unwrapped(network.optimizer) for network in self._networks()]
 
     def _averages(self) -> list[tuple[keras.Variable, keras.Variable]]:
         """Each weight once, beside its average. An optimizer that never stepped has none."""
@@ -176,6 +201,23 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
                     if average is not None and id(weight) not in network.borrowed:
                         found.setdefault(id(weight), (weight, average))
         return list(found.values())
+
+
+def set_rates(networks: Mapping[str, Network], rates: Mapping[str, Rate]) -> None:
+    """Give these networks new learning rates, or else refuse and change none."""
+    optimizers = {name: _unwrapped(networks[name].optimizer) for name in rates}
+    if not all(_has_plain_rate(optimizers[n]) and not callable(rates[n]) for n in rates):
+        raise InputError(
+            "Once the agent is built, a `learning_rate` cannot change to or from a schedule or "
+            "`decay_steps`. Give compile an optimizer with the new rate."
+        )
+    for name, rate in rates.items():
+        optimizers[name].learning_rate = rate
+
+
+def _unwrapped(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """The optimizer itself, inside any wrapper that scales its loss."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
 
 
 def _has_plain_rate(optimizer: keras.Optimizer) -> bool:

@@ -4,19 +4,16 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 import keras
 
-from tfrl.agent.algorithm import Algorithm
+from tfrl.agent.agent import Agent
 from tfrl.errors import InputError
 
-if TYPE_CHECKING:
-    from tfrl.agent.agent import Agent
+_Kind = TypeVar("_Kind", bound=type[Agent])
 
-_Kind = TypeVar("_Kind", bound="type[Agent]")
-
-AGENTS: dict[str, type["Agent"]] = {}
+AGENTS: dict[str, type[Agent]] = {}
 
 
 def register(name: str) -> Callable[[_Kind], _Kind]:
@@ -29,7 +26,7 @@ def register(name: str) -> Callable[[_Kind], _Kind]:
         # A notebook may run a definition again.
         if name in AGENTS and _place(AGENTS[name]) != _place(kind):
             raise InputError(f"The name {name!r} is taken, by {_place(AGENTS[name])}.")
-        AGENTS[name] = kind
+        AGENTS[name], kind.registered_name = kind, name
         summary = inspect.cleandoc(kind.__doc__ or "")
         kind.__doc__ = (
             f"{summary}\n\nSettings, with their defaults:\n{kind.config_class.describe()}"
@@ -39,11 +36,7 @@ def register(name: str) -> Callable[[_Kind], _Kind]:
     return add
 
 
-def name_of(kind: type["Agent"]) -> str:
-    return next((name for name, each in AGENTS.items() if each is kind), _place(kind))
-
-
-def agent_class(algo: str) -> type["Agent"]:
+def agent_class(algo: str) -> type[Agent]:
     """`algo` is a registered name, or module:Class."""
     if algo in AGENTS:
         return AGENTS[algo]
@@ -64,8 +57,8 @@ def _place(kind: type) -> str:
     return f"{kind.__module__}:{kind.__name__}"
 
 
-def _make_loadable(kind: Any) -> None:
-    if not (isinstance(kind, type) and issubclass(kind, Algorithm)):
+def _make_loadable(kind: object) -> None:
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"An algorithm is a subclass of tfrl.Agent, which {kind!r} is not.")
     if ">" not in keras.saving.get_registered_name(kind):
         package = "tfrl" if kind.__module__.startswith("tfrl.") else kind.__module__

@@ -68,8 +68,9 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
         _require_alike(agent.weights, source.weights)
         agent.set_weights(source.get_weights())
         agent.seeds.set_weights(seeds)
-        for name, counter in agent.clock.state.items():
-            counter.assign(source.clock.state[name])
+        agent.clock.continue_from(source.clock)
+        # The optimizers are new, and so is their decay.
+        agent.clock.restart({"decay_steps", *given})
         agent.clock.held_until.assign(max(int(source.clock.held_until), 0))
         return
     _copy_policy(agent, source)

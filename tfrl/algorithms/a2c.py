@@ -9,12 +9,12 @@ from tfrl.algorithms.families.actor_critic import ActorCritic, ActorCriticConfig
 from tfrl.batches.experience import Experience
 from tfrl.networks.network import Logs, descend
 from tfrl.runtime import control
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 
 
 class A2CConfig(ActorCriticConfig):
     rollout_steps: int = 16
-    gae_lambda: float = 1.0
+    gae_lambda: Adjustable = 1.0
     learning_rate: Rate = 1e-3
     max_gradient_norm: float | None = 0.5
     n_step: Annotated[
@@ -34,10 +34,6 @@ class A2C(ActorCritic):
 
     config_class = A2CConfig
     config: A2CConfig
-
-    def updates_per_step(self, network: str) -> float:
-        interval = self.config.actor_interval if network == "actor" else 1
-        return super().updates_per_step(network) / interval
 
     def train_step(self, rollout: Experience) -> Logs:
         batch = self.estimate(rollout, self.config.n_step)

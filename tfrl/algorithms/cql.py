@@ -13,7 +13,7 @@ from tfrl.envs.making import Env, spaces_of
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs, descend
 from tfrl.ops.distributions import Categorical
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import MASK, Spaces
 
 
@@ -25,7 +25,7 @@ class CQLConfig(DQNConfig):
     target_interval: int = 50
     initial_epsilon: float = 0.05
     alpha: Annotated[
-        float, Option("The weight of the penalty on actions that the log did not take.", 0)
+        Adjustable, Option("The weight of the penalty on actions that the log did not take.", 0)
     ] = 4.0
 
 
@@ -46,7 +46,7 @@ class CQL(DQN, OfflineAgent):
         super().build(spaces)
 
     def train_step(self, batch: Transitions) -> Logs:
-        config, codec, critic = self.config, self.spaces.actions, self.critic
+        codec, critic = self.spaces.actions, self.critic
         states, taken = self.states(batch.observation), codec.encode(batch.action)
         next_values = self.next_values(batch.next_observation)
         targets = self.targets(batch, next_values)
@@ -58,7 +58,7 @@ class CQL(DQN, OfflineAgent):
             # The penalty is the logged action's cross-entropy, with Q-values as the logits.
             softmax = Categorical(every_value, codec.choices, batch.observation.get(MASK))
             penalty = -tf.reduce_mean(batch.weight * softmax.log_probability(batch.action))
-            loss = logs["loss"] + config.alpha * penalty
+            loss = logs["loss"] + self.current("alpha") * penalty
         descend([critic], tape, loss)
         critic.track(((states, taken), targets, batch.weight), values, logs)
 

@@ -14,7 +14,7 @@ from tfrl.networks.network import Logs, Network
 from tfrl.networks.vae import VAE
 from tfrl.ops import noise, statistics
 from tfrl.runtime import control
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import Observation
 
 
@@ -24,7 +24,9 @@ class CVAEConfig(RolloutConfig):
     learning_rate: Rate = 1e-3
     latent_size: Annotated[int, Option("The number of latent variables.", 1)] = 8
     beta: Annotated[float, Option("The weight of KL(posterior || prior).", 0)] = 1.0
-    temperature: Annotated[float, Option("Divides advantages in their weights.", above=0)] = 1.0
+    temperature: Annotated[Adjustable, Option("Divides advantages in their weights.", above=0)] = (
+        1.0
+    )
     weight_cap: Annotated[float, Option("The largest weight of one step.", above=0)] = 20.0
     policy_updates: Annotated[int, Option("Full-batch policy steps on each rollout.", 1)] = 10
     value_updates: Annotated[int, Option("Critic steps for each policy step.", 1)] = 1
@@ -76,10 +78,6 @@ class CVAEPolicy(OnPolicyAgent):
         self.critic = self.make_critic()
         return [self.vae, self.critic]
 
-    def updates_per_step(self, network: str) -> float:
-        each = self.config.value_updates if network == "critic" else 1
-        return super().updates_per_step(network) * self.config.policy_updates * each
-
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
@@ -96,7 +94,7 @@ class CVAEPolicy(OnPolicyAgent):
         config, batch = self.config, self.estimate(rollout)
         # Never negative, or the bound would turn over and the KL be maximised.
         preference = tf.exp(
-            tf.minimum(batch.advantages / config.temperature, math.log(config.weight_cap))
+            tf.minimum(batch.advantages / self.current("temperature"), math.log(config.weight_cap))
         )
         weights = statistics.unit_mean(batch.weights * preference)
         data = (batch.policy_inputs, self.spaces.actions.encode(batch.actions), weights)

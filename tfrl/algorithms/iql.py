@@ -13,7 +13,7 @@ from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.settings import Option
+from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation
 
 
@@ -23,9 +23,12 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
     n_step: int = 5
     critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
     expectile: Annotated[
-        float, Option("0.5 values the log's own policy, and 1 its best actions.", 0.5, at_most=1)
+        Adjustable,
+        Option("0.5 values the log's policy, and 1 its best actions.", 0.5, at_most=1),
     ] = 0.7
-    beta: Annotated[float, Option("Multiplies advantages in their weights; 0 is cloning.", 0)] = 1.0
+    beta: Annotated[
+        Adjustable, Option("Multiplies advantages in their weights; 0 is cloning.", 0)
+    ] = 1.0
     weight_cap: Annotated[float, Option("The largest weight of one step.", 1)] = 100.0
 
 
@@ -78,7 +81,7 @@ class IQL(CloningAgent):
             lambda: self._value_objective(states, q_values, batch.weight)
         )
 
-        exponents = config.beta * value_logs["advantages"]
+        exponents = self.current("beta") * value_logs["advantages"]
         weights = tf.exp(tf.minimum(exponents, math.log(config.weight_cap)))
         inputs = self.policy_inputs(batch.observation)
         actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
@@ -96,6 +99,7 @@ class IQL(CloningAgent):
 
     def _value_objective(self, states: States, q_values: tf.Tensor, weights: tf.Tensor) -> Logs:
         advantages = q_values - self.value_critic(states, training=True)[:, 0]
-        sides = tf.where(advantages < 0, 1 - self.config.expectile, self.config.expectile)
+        expectile = self.current("expectile")
+        sides = tf.where(advantages < 0, 1 - expectile, expectile)
         loss = tf.reduce_mean(weights * sides * tf.square(advantages))
         return {"loss": loss, "advantages": advantages}

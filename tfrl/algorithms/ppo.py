@@ -13,7 +13,7 @@ from tfrl.ops import losses
 from tfrl.ops.distributions import ClosedForm
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 
@@ -27,9 +27,9 @@ class PPOConfig(ActorCriticConfig):
     batch_size: Annotated[
         int, Option("Steps in a minibatch; with memory, of whole rollouts.", 1)
     ] = 128
-    clip_ratio: Annotated[float, Option("How far the probability ratio may leave 1.", above=0)] = (
-        0.2
-    )
+    clip_ratio: Annotated[
+        Adjustable, Option("How far the probability ratio may leave 1.", above=0)
+    ] = 0.2
     target_kl: Annotated[
         float | None,
         Option("Leave a rollout once a minibatch's KL passes 1.5 times this.", above=0),
@@ -48,11 +48,6 @@ class PPO(ActorCritic):
 
     config_class = PPOConfig
     config: PPOConfig
-
-    def updates_per_step(self, network: str) -> float:
-        units, size = self._minibatch_units(self.config.num_envs)
-        count = self.config.update_epochs * Minibatches.per_epoch(units, size)
-        return super().updates_per_step(network) * count
 
     def _minibatch_units(self, num_envs: int) -> tuple[int, int]:
         """What is shuffled, in all and in a minibatch: steps, or with memory environments."""
@@ -87,7 +82,7 @@ class PPO(ActorCritic):
         return {name: total / tf.cast(done, tf.float32) for name, total in sums.items()}
 
     def _step(self, batch: AdvantageBatch, old_log_probability: tf.Tensor) -> Logs:
-        config = self.config
+        clip = self.current("clip_ratio")
 
         def mean(values: tf.Tensor) -> tf.Tensor:
             return tf.reduce_mean(batch.weights * values)
@@ -96,11 +91,9 @@ class PPO(ActorCritic):
             policy, values = self.forward(batch)
             log_ratios = policy.log_probability(batch.actions) - old_log_probability
             ratios, entropy = tf.exp(log_ratios), mean(policy.entropy())
-            actor_loss = -mean(
-                losses.clipped_surrogate(ratios, batch.advantages, config.clip_ratio)
-            )
-            if config.entropy_weight:
-                actor_loss -= config.entropy_weight * entropy
+            actor_loss = -mean(losses.clipped_surrogate(ratios, batch.advantages, clip))
+            if self.config.entropy_weight:
+                actor_loss -= self.current("entropy_weight") * entropy
             actor_loss, critic_loss = (
                 self.actor.regularized(actor_loss),
                 self.critic_loss(batch, values),
@@ -115,5 +108,5 @@ class PPO(ActorCritic):
             "critic_loss": critic_loss,
             "entropy": entropy,
             "kl": mean(ratios - 1 - log_ratios),
-            "clip_fraction": mean(tf.cast(tf.abs(ratios - 1) > config.clip_ratio, tf.float32)),
+            "clip_fraction": mean(tf.cast(tf.abs(ratios - 1) > clip, tf.float32)),
         }

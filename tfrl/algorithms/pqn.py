@@ -13,7 +13,7 @@ from tfrl.networks.network import Logs, Network
 from tfrl.ops import returns, statistics
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
-from tfrl.settings import Option, Rate, Units
+from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation
 
 
@@ -29,7 +29,8 @@ class PQNConfig(QLearningSettings, AgentConfig):
     update_epochs: Annotated[int, Option("Passes over each rollout.", 1)] = 4
     batch_size: Annotated[int, Option("Steps in a minibatch.", 1)] = 128
     q_lambda: Annotated[
-        float, Option("The return's lambda: 0 is one-step, and 1 the plain return.", 0, at_most=1)
+        Adjustable,
+        Option("0 gives one-step returns, and 1 the plain return.", 0, at_most=1),
     ] = 0.65
 
 
@@ -52,10 +53,6 @@ class PQN(QLearningAgent):
     def build_networks(self) -> list[Network]:
         self.critic = self.make_critic()
         return [self.critic]
-
-    def updates_per_step(self, network: str) -> float:
-        config, rows = self.config, self.config.num_envs * self.config.rollout_steps
-        return config.update_epochs * Minibatches.per_epoch(rows, config.batch_size) / rows
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         values = self.critic.of_every_choice(self.states(observation))
@@ -87,7 +84,7 @@ class PQN(QLearningAgent):
             rollout.terminated,
             rollout.truncated,
             self.config.gamma,
-            self.config.q_lambda,
+            self.current("q_lambda"),
         )
 
     def train_step(self, rollout: Experience) -> Logs:

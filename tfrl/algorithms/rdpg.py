@@ -113,7 +113,7 @@ class RDPG(TD3):
             return super().explore(observation, state, seeds)
         noise_seeds, warmup_seeds = noise.fork(seeds)
         drift = self.drift(state, noise_seeds)
-        relative = self.actor(self.states(observation)) + self.config.exploration_noise * drift
+        relative = self.actor(self.states(observation)) + self.current("exploration_noise") * drift
         relative = self.warming_up(relative, drift, warmup_seeds)
         return Decision(_scale(observation).to_action(relative), drift)
 

@@ -13,16 +13,18 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
 from tfrl.ops import noise
 from tfrl.runtime import control
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import Observation
 
 
 class TD3Config(ContinuousConfig):
     learning_rate: Rate = 1e-3
     exploration_noise: Annotated[
-        float, Option("The noise's deviation, with the bounds at -1 and 1.", 0)
+        Adjustable, Option("The noise's deviation, with the bounds at -1 and 1.", 0)
     ] = 0.1
-    target_noise: Annotated[float, Option("The deviation of noise on target actions.", 0)] = 0.2
+    target_noise: Annotated[Adjustable, Option("The deviation of noise on target actions.", 0)] = (
+        0.2
+    )
     target_noise_clip: Annotated[float, Option("The bound on that noise.", 0)] = 0.5
     actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 2
     target_interval: Annotated[int, Option("The targets move on every k-th update only.", 1)] = 2
@@ -36,7 +38,7 @@ class TD3Config(ContinuousConfig):
         ),
     ] = "linear"
     cloning_weight: Annotated[
-        float, Option("Above 0, keeps the actor near the logged actions: TD3+BC uses 0.4.", 0)
+        Adjustable, Option("Above 0, keeps the actor near the logged actions: TD3+BC uses 0.4.", 0)
     ] = 0.0
 
 
@@ -82,10 +84,6 @@ class TD3(ContinuousAgent):
             self.critic.compile(loss=keras.losses.Huber())
         return [self.actor, self.critic]
 
-    def updates_per_step(self, network: str) -> float:
-        interval = self.config.actor_interval if network == "actor" else 1
-        return super().updates_per_step(network) / interval
-
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
@@ -101,7 +99,7 @@ class TD3(ContinuousAgent):
         noise_seeds, warmup_seeds = noise.fork(seeds)
         drift, decision = self.drift(drift, noise_seeds), self.decide(observation, memory, None)
         action = tf.clip_by_value(
-            decision.action + self.config.exploration_noise * drift, -1.0, 1.0
+            decision.action + self.current("exploration_noise") * drift, -1.0, 1.0
         )
         action = self.warming_up(action, drift, warmup_seeds)
         return Decision(action, tf.concat([self.remember(decision, action), drift], axis=-1))
@@ -114,7 +112,7 @@ class TD3(ContinuousAgent):
         config, actions = self.config, self.target_actor(next_states)
         if config.target_noise:
             draws = noise.normal(self.seeds.next(), actions.shape.num_elements())
-            smoothing = config.target_noise * tf.reshape(draws, actions.shape)
+            smoothing = self.current("target_noise") * tf.reshape(draws, actions.shape)
             actions += tf.clip_by_value(
                 smoothing, -config.target_noise_clip, config.target_noise_clip
             )
@@ -135,7 +133,7 @@ class TD3(ContinuousAgent):
                 size = tf.stop_gradient(tf.reduce_mean(tf.abs(values)))
                 distances = tf.reduce_mean(tf.square(actions - steps.action), axis=-1)
                 cloning_loss = tf.reduce_mean(steps.weight * distances)
-                loss = loss / (size + 1e-8) + config.cloning_weight * cloning_loss
+                loss = loss / (size + 1e-8) + self.current("cloning_weight") * cloning_loss
             return {"loss": loss}
 
         def move_targets() -> None:

@@ -13,12 +13,12 @@ from tfrl.ops import trust_region
 from tfrl.ops.distributions import ClosedForm
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
-from tfrl.settings import Option, Rate
+from tfrl.settings import Adjustable, Option, Rate
 
 
 class TRPOConfig(RolloutConfig):
     learning_rate: Rate = 1e-3
-    max_kl: Annotated[float, Option("The trust region's size, as a mean KL.", above=0)] = 0.01
+    max_kl: Annotated[Adjustable, Option("The trust region's size, as a mean KL.", above=0)] = 0.01
     damping: Annotated[float, Option("Added to the Fisher matrix's diagonal.", 0)] = 0.1
     cg_iterations: Annotated[int, Option("The most conjugate-gradient steps.", 1)] = 10
     cg_tolerance: Annotated[float, Option("The squared residual that ends them.", 0)] = 1e-10
@@ -64,11 +64,6 @@ class TRPO(OnPolicyAgent):
         # The actor has no use for its optimizer, so the critic's is the agent's.
         return [self.critic, self.actor]
 
-    def updates_per_step(self, network: str) -> float:
-        config = self.config
-        batches = Minibatches.per_epoch(config.num_envs * config.rollout_steps, config.batch_size)
-        return super().updates_per_step(network) * config.critic_epochs * batches
-
     def train_step(self, rollout: Experience) -> Logs:
         batch = self.estimate(
             rollout, target_lambda=1.0 if self.config.monte_carlo_targets else None
@@ -99,7 +94,9 @@ class TRPO(OnPolicyAgent):
             with self.actor.with_weights(weights):
                 policy = self.actor.distribution(batch.policy_inputs)
                 ratios = tf.exp(policy.log_probability(batch.actions) - old_log_probability)
-                gains = ratios * batch.advantages + config.entropy_weight * policy.entropy()
+                gains = (
+                    ratios * batch.advantages + self.current("entropy_weight") * policy.entropy()
+                )
                 loss = self.actor.regularized(-tf.reduce_mean(batch.weights * gains))
             return -loss, _kl(old, policy, batch)
 
@@ -113,13 +110,13 @@ class TRPO(OnPolicyAgent):
         direction = trust_region.conjugate_gradient(
             fisher, gradient, config.cg_iterations, config.cg_tolerance
         )
-        step = trust_region.full_step(direction, fisher, config.max_kl)
+        step = trust_region.full_step(direction, fisher, self.current("max_kl"))
         predicted = tf.reduce_sum(gradient * step)
 
         def accepts(share: tf.Tensor) -> tf.Tensor:
             after, kl = surrogate_and_kl(start + share * step)
             improves = (predicted > 0) & (after - before > config.accept_ratio * share * predicted)
-            return improves & (kl <= 1.5 * config.max_kl)
+            return improves & (kl <= 1.5 * self.current("max_kl"))
 
         share, backtracks = trust_region.line_search(
             accepts, config.line_search_steps, config.line_search_shrink
@@ -143,7 +140,7 @@ class TRPO(OnPolicyAgent):
             for weight, start, whole in zip(weights, before, moves, strict=True):
                 weight.assign(start + tf.cast(share, whole.dtype) * whole)
             kl = _kl(old, self.actor.distribution(batch.policy_inputs), batch)
-            return kl <= 1.5 * config.max_kl
+            return kl <= 1.5 * self.current("max_kl")
 
         move(trust_region.line_search(move, config.line_search_steps, config.line_search_shrink)[0])
 

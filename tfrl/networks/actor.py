@@ -1,6 +1,6 @@
 """The policy network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -33,7 +33,7 @@ class Actor(Network):
         head: "stochastic"; or, for a Box, "state_dependent" (the standard deviation depends on
             the state) or "deterministic" (a single action, fitted by squared error).
         action_activation: "tanh" or "linear", in place of the head's usual one.
-        entropy_weight: The weight of an entropy bonus in the loss.
+        entropy_weight: The weight of an entropy bonus in the loss, or a function that gives it.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Actor(Network):
         head: str = "stochastic",
         action_activation: str | None = None,
         initial_log_std: float = 0.0,
-        entropy_weight: float = 0.0,
+        entropy_weight: float | Callable[[], tf.Tensor | float] = 0.0,
         seed: int = 0,
         name: str = "actor",
     ) -> None:
@@ -60,7 +60,9 @@ class Actor(Network):
             "head": head,
             "action_activation": action_activation,
             "initial_log_std": initial_log_std,
-            "entropy_weight": entropy_weight,
+            "entropy_weight": float(
+                entropy_weight() if callable(entropy_weight) else entropy_weight
+            ),
             "seed": seed,
         }
         super().__init__(options, name=name)
@@ -108,7 +110,8 @@ class Actor(Network):
     ) -> tuple[tf.Tensor, Logs]:
         predictions = policy.parameters()
         loss = self.compute_loss(None, targets, predictions, weights)
-        if self.entropy_weight:
+        bonus = self.entropy_weight() if callable(self.entropy_weight) else self.entropy_weight
+        if tf.is_tensor(bonus) or bonus:
             entropy = policy.entropy() * (1.0 if weights is None else weights)
-            loss -= self.entropy_weight * tf.reduce_mean(entropy)
+            loss -= bonus * tf.reduce_mean(entropy)
         return predictions, {"loss": loss}

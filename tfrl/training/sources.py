@@ -80,8 +80,6 @@ def _open_logged(
             "`hindsight_goals` needs an environment's compute_reward. Give the dataset to "
             "fill_replay, and the environment to fit."
         )
-    if not learner.built and learner.config.decay_steps:
-        learner.config = dataclasses.replace(learner.config, updates_per_step=1.0)
     if isinstance(source, Dataset):
         steps = steps_of(learner, source)
         _fit_normalizers(learner, steps)

@@ -56,9 +56,6 @@ class OffPolicyAgent(Agent):
             config.hindsight_goals,
         )
 
-    def updates_per_step(self, network: str) -> float:
-        return self.config.updates_per_step
-
     def targets(self, batch: Transitions, next_values: tf.Tensor) -> tf.Tensor:
         return returns.bellman_target(self.scale_rewards(batch.reward), batch.discount, next_values)
 

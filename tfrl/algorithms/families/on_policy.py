@@ -19,13 +19,13 @@ from tfrl.networks.tower import Tower
 from tfrl.ops import returns, statistics
 from tfrl.ops.distributions import Distribution
 from tfrl.runtime import control
-from tfrl.settings import Option
+from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
 
 
 class OnPolicyConfig(ActorSettings, AgentConfig):
     num_envs: Annotated[int, Option("Environments stepped side by side.", 1)] = 8
-    entropy_weight: Annotated[float, Option("The weight of an entropy bonus.", 0)] = 0.0
+    entropy_weight: Annotated[Adjustable, Option("The weight of an entropy bonus.", 0)] = 0.0
     initial_log_std: Annotated[
         float, Option("A Gaussian policy's first log deviation, with the bounds at -1 and 1.")
     ] = 0.0
@@ -37,7 +37,7 @@ class OnPolicyConfig(ActorSettings, AgentConfig):
 class RolloutConfig(CriticWarmup, OnPolicyConfig):
     rollout_steps: Annotated[int, Option("Steps of each environment between updates.", 1)] = 128
     gae_lambda: Annotated[
-        float, Option("GAE's lambda: 0 is one-step, and 1 the plain return.", 0, at_most=1)
+        Adjustable, Option("GAE's lambda: 0 is one-step, and 1 the plain return.", 0, at_most=1)
     ] = 0.95
 
 
@@ -68,16 +68,12 @@ class OnPolicyAgent(Agent):
     def batch_spec(self) -> RolloutSpec:
         return RolloutSpec(self.config.rollout_steps)
 
-    def updates_per_step(self, network: str) -> float:
-        spec = self.batch_spec()
-        return 1 / ((spec.episodes or self.config.num_envs) * spec.steps)
-
     def make_actor(self, example: States | None = None, **changes: Any) -> Actor:
         actor = Actor(
             self.spaces.action,
             action_activation=self.config.action_activation,
             initial_log_std=self.config.initial_log_std,
-            entropy_weight=self.config.entropy_weight,
+            entropy_weight=lambda: self.current("entropy_weight"),
             **self.factory.arguments("actor") | changes,
         )
         actor(self.example()[0] if example is None else example)
@@ -151,7 +147,7 @@ class OnPolicyAgent(Agent):
         """Advantages by GAE. The critic's targets are A + V, with `target_lambda` if given."""
         values, next_values = self.values(rollout)
 
-        def advantages(gae_lambda: float) -> tf.Tensor:
+        def advantages(gae_lambda: tf.Tensor | float) -> tf.Tensor:
             return returns.advantages(
                 self.scale_rewards(rollout.reward),
                 values,
@@ -163,7 +159,7 @@ class OnPolicyAgent(Agent):
                 n_step,
             )
 
-        for_actor = advantages(self.config.gae_lambda)
+        for_actor = advantages(self.current("gae_lambda"))
         for_critic = for_actor if target_lambda is None else advantages(target_lambda)
         return self.advantage_batch(rollout, for_actor, for_critic + values)
 

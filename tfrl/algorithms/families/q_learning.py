@@ -11,7 +11,7 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.tower import Tower
 from tfrl.ops import noise
 from tfrl.runtime import control
-from tfrl.settings import Config, Option
+from tfrl.settings import Adjustable, Config, Option
 from tfrl.spaces.spaces import MASK, Observation
 
 
@@ -21,7 +21,7 @@ class QLearningSettings(Config):
         float, Option("The first chance of a random action.", 0, at_most=1)
     ] = 1.0
     final_epsilon: Annotated[
-        float, Option("That chance from exploration_steps on.", 0, at_most=1)
+        Adjustable, Option("That chance from exploration_steps on.", 0, at_most=1)
     ] = 0.05
     exploration_steps: Annotated[int, Option("Steps over which it falls linearly.", 1)] = 20_000
     random_run_steps: Annotated[
@@ -66,8 +66,10 @@ class QLearningAgent(Agent):
 
     def epsilon(self) -> tf.Tensor:
         config = self.config
-        done = tf.minimum(tf.cast(self.clock.steps, tf.float32) / config.exploration_steps, 1.0)
-        return config.initial_epsilon + done * (config.final_epsilon - config.initial_epsilon)
+        steps = self.clock.steps_since("initial_epsilon", "exploration_steps")
+        done = tf.minimum(steps / config.exploration_steps, 1.0)
+        first = config.initial_epsilon
+        return first + done * (self.current("final_epsilon") - first)
 
     @property
     def exploration_size(self) -> int:

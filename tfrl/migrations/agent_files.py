@@ -1,0 +1,13 @@
+"""Reading .keras agents that an earlier release saved."""
+
+import types
+from typing import Any
+
+# Format 1 had no clock. The next `fit` sees the -1, and recovers the count of updates.
+CLOCK_OF_FORMAT_1 = types.MappingProxyType({"steps": 0, "updates": -1, "held_until": -1})
+
+
+def current_compile_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Format 1, which had no losses, stored its default for `jit_compile` as True."""
+    is_default = "loss" not in config and config["jit_compile"]
+    return config | {"jit_compile": "auto"} if is_default else config
