@@ -21,6 +21,13 @@ VECTORIZATIONS = ("sync", "split", "async", "envpool", "ray")
 DEEPEST_STACK = 1000
 
 
+class _Unstated(tuple):
+    """No wrappers, because none were mentioned. An empty list says that none are wanted."""
+
+
+_UNSTATED = _Unstated()
+
+
 @dataclasses.dataclass(frozen=True)
 class EnvConfig:
     """How to make an environment, for when an id or a factory alone does not say enough.
@@ -47,7 +54,7 @@ class EnvConfig:
     vectorization: str = "sync"
     twin: bool = True
     _: dataclasses.KW_ONLY
-    wrappers: Sequence[Wrapper] = ()
+    wrappers: Sequence[Wrapper] = _UNSTATED
     frame_stack: int = 1
     training_wrappers: Sequence[Wrapper] = ()
     env_workers: int | None = None
@@ -64,7 +71,8 @@ class EnvConfig:
                 f"`max_episode_steps` must be at least 1, not {self.max_episode_steps}."
             )
         for name in ("wrappers", "training_wrappers"):
-            object.__setattr__(self, name, wrappers.as_tuple(name, getattr(self, name)))
+            if not isinstance(given := getattr(self, name), _Unstated):
+                object.__setattr__(self, name, wrappers.as_tuple(name, given))
         _require_count("frame_stack", self.frame_stack, DEEPEST_STACK)
         if self.env_workers is not None:
             _require_count("env_workers", self.env_workers, 10_000)
@@ -77,6 +85,11 @@ class EnvConfig:
                 "EnvPool's environments run in C++, and take no wrappers. It does the usual "
                 "preprocessing itself, which the environment's arguments control."
             )
+
+    @property
+    def states_wrappers(self) -> bool:
+        """Whether `wrappers` was given. If not, an agent adds those that it was trained with."""
+        return not isinstance(self.wrappers, _Unstated)
 
     def make(self, **more_kwargs: Any) -> Any:
         """One copy, as scoring sees it."""

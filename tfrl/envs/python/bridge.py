@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfrl.envs import checks
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, columns_of
+from tfrl.envs.wrapper_kinds import WrapperKind
 from tfrl.spaces.leaves import MASK, Nested
 from tfrl.spaces.spaces import Observation, Spaces
 
@@ -43,6 +44,8 @@ class Bridge(abc.ABC):
 
     # Whether a step can be `lost`.
     replaces_workers = False
+    # Those around each copy, if that is known.
+    wrappers: tuple[WrapperKind, ...] | None = None
 
     def __init__(self, spaces: Spaces, num_envs: int, time_limit: int | None) -> None:
         self.spaces, self.num_envs, self.time_limit = spaces, num_envs, time_limit
@@ -89,6 +92,7 @@ class CopyBridge(Bridge):
     def __init__(self, runner: Runner, interface: EnvInterface, make: Maker | None) -> None:
         spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
         super().__init__(spaces, len(runner.records), interface.time_limit)
+        self.wrappers = interface.wrappers
         self._runner, self._make, self._open = runner, make, make is not None
         self.replaces_workers = getattr(runner, "replaces_workers", False)
         self._columns = columns_of(runner.records)

@@ -17,6 +17,7 @@ from gymnasium.spaces import Dict
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import MOST_INFO_KEYS
+from tfrl.envs.wrapper_kinds import WrapperKind, kinds_around
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import MASK, Nested, choices_of, input_name, leaves, shape_of
 
@@ -32,6 +33,7 @@ class EnvInterface:
     action_space: Space
     masked: bool
     time_limit: int | None
+    wrappers: tuple[WrapperKind, ...]
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
@@ -45,7 +47,7 @@ class EnvInterface:
                     f"too, or return it from a method {MASK_METHOD}().",
                     stacklevel=1,
                 )
-        return cls(observations, env.action_space, masked, time_limit_of(env))
+        return cls(observations, env.action_space, masked, time_limit_of(env), kinds_around(env))
 
     @property
     def record(self) -> np.dtype:
