@@ -9,6 +9,7 @@ from absl import flags
 from apps import _program
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
+from tfrl.runtime import json_text
 from tfrl.settings import Config, Units, alternatives
 
 
@@ -23,14 +24,14 @@ def _whole_number(text: str) -> int:
 
 def _json_or_text(text: str) -> Any:
     try:
-        return json.loads(text.lower() if text in ("True", "False") else text)
+        return json_text.parse(text.lower() if text in ("True", "False") else text)
     except json.JSONDecodeError:
         return text
 
 
 def _mapping(text: str) -> Any:
     if text.lstrip().startswith("{"):
-        return json.loads(text)
+        return json_text.parse(text)
     pairs = [pair.partition("=") for pair in text.split(",") if pair]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("expected name=value,name=value or a JSON object")

@@ -13,7 +13,7 @@ from typing import NoReturn
 from absl import app, flags, logging
 
 from apps import _startup, _watchdog  # noqa: F401
-from tfrl.errors import Interrupted, TfrlError
+from tfrl.errors import Interrupted, TfrlError, without_secrets
 from tfrl.runtime import signals
 from tfrl.runtime.compile_cache.enabling import enable_compile_cache
 
@@ -25,12 +25,14 @@ _QUOTED = r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")(?!\w)"""
 def as_flags(text: str) -> str:
     """Rewrite `name` and `name="value"` as --name and --name=value, if the command has that flag.
 
-    Quoted text and what was typed on the command line are the user's, and stay as they are.
+    Quoted text and what was typed on the command line are the user's, and stay as they are, but
+    for a URL's password or token.
     """
     # In parts, since a message may show a path without its "./", or one name of a list.
     typed = {part for word in sys.argv[1:] for part in re.split("[=/,+]", word) if "`" in part}
     kept = [*map(re.escape, sorted(typed, key=len, reverse=True)), _QUOTED]
-    return re.sub("|".join([*kept, rf"(?<![\w/`]){_ARGUMENT}(?![\w/`])"]), _as_flag, text)
+    pattern = "|".join([*kept, rf"(?<![\w/`]){_ARGUMENT}(?![\w/`])"])
+    return re.sub(pattern, _as_flag, without_secrets(text))
 
 
 def say(text: str) -> None:
@@ -65,7 +67,7 @@ def _format_warning(
 ) -> str:
     # Gymnasium puts its own arguments in backticks, and its `seed` is not the command's.
     foreign = "gymnasium" in Path(filename).parts
-    return f"warning: {message if foreign else as_flags(str(message))}\n"
+    return f"warning: {(without_secrets if foreign else as_flags)(str(message))}\n"
 
 
 def fail(message: object, status: int = 1) -> NoReturn:
@@ -116,7 +118,7 @@ def run(
         except (Interrupted, signals.Abandoned) as stop:
             # The signal may also have ended the terminal, or the `tee` that reads this.
             with contextlib.suppress(OSError):
-                print("\n" + _with_notes(str(stop), stop), file=sys.stderr)
+                print("\n" + without_secrets(_with_notes(str(stop), stop)), file=sys.stderr)
             sys.exit(128 + stop.signal_number)
         except KeyboardInterrupt as stop:
             fail(_with_notes("interrupted", stop), status=130)

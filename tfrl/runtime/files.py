@@ -1,16 +1,36 @@
 """Writing files so that a reader sees all of one or none of it."""
 
 import contextlib
+import errno
+import mmap
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfrl.errors import InputError
+from tfrl.errors import InputError, WriteError
 from tfrl.runtime import signals
 
 _PARTIAL = ".partial-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# In the metadata of a picture or a video, so that a command replaces only its own.
+SIGNATURE = "Made by tfrl"
+
+
+@contextlib.contextmanager
+def writing(destination: Path) -> Iterator[None]:
+    """Raise a `WriteError` if the block runs out of room, whichever library was writing."""
+    try:
+        yield
+    except Exception as error:
+        # TensorFlow, HDF5 and FFmpeg have errors of their own, which quote the system's words.
+        number = next((each for each in _NO_ROOM if os.strerror(each) in str(error)), None)
+        if number is None:
+            raise
+        failure = WriteError(f"Cannot write {destination}: {os.strerror(number)}.")
+        failure.errno = number
+        raise failure from error
 
 
 @contextlib.contextmanager
@@ -30,7 +50,7 @@ def scratch_in(directory: Path, owner: str = "") -> Iterator[Path]:
 @contextlib.contextmanager
 def staged(destination: Path) -> Iterator[Path]:
     """Yield a scratch path to write a file or folder at, then move it to `destination`."""
-    with scratch_in(destination.parent) as scratch:
+    with writing(destination), scratch_in(destination.parent) as scratch:
         draft = scratch / destination.name
         yield draft
         for path in (draft, *draft.rglob("*")):
@@ -43,6 +63,16 @@ def staged(destination: Path) -> Iterator[Path]:
 def write_text(destination: Path, text: str) -> None:
     with staged(destination) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def refuse_unsigned(path: Path) -> None:
+    """Raise if something is at `path` that does not carry `SIGNATURE`."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+            if view.find(SIGNATURE.encode()) >= 0:
+                return
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists. Choose another name, or delete it first.")
 
 
 def remove_partial(directory: Path, owner: str = "") -> None:

@@ -1,6 +1,8 @@
 """Playing a model behind TensorFlow Serving's REST API, which `apps.serve` speaks too."""
 
+import base64
 import re
+import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +13,14 @@ from google.protobuf import json_format
 from tensorflow_serving.apis import get_model_metadata_pb2
 
 from tfrl.errors import InputError
+from tfrl.runtime import json_text
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
 
 _MODEL_URL = re.compile(
-    r"(https?://.+/v1/models/[^/:]+(?:/versions/\d+|/labels/[^/:]+)?)(?::predict|/metadata|/)?"
+    r"(?P<scheme>https?://)(?:(?P<login>.*)@(?=[^@]*/v1/models/))?"
+    r"(?P<model>[^@?]+/v1/models/[^/:?]+(?:/versions/\d+|/labels/[^/:?]+)?)"
+    r"(?::predict|/metadata|/)?(?P<query>\?.*)?",
+    re.IGNORECASE,
 )
 _TIMEOUT = urllib3.Timeout(connect=5, read=60)
 # A server closes idle connections. A prediction changes nothing, so it is safe to send it again.
@@ -22,14 +28,21 @@ _RETRIES = urllib3.Retry(total=1, allowed_methods=None, redirect=False)
 
 
 class RemotePolicy:
-    """One signature of a served model, at a URL like `http://127.0.0.1:8501/v1/models/NAME`."""
+    """One signature of a served model, at a URL like `http://127.0.0.1:8501/v1/models/NAME`.
+
+    A USER:PASSWORD@ and a query in the URL go with each request, and are left out of `url`.
+    """
 
     def __init__(self, url: str, signature: str = DEFAULT_SIGNATURE) -> None:
         match = _MODEL_URL.fullmatch(url)
         if not match:
-            raise InputError(f"expected a URL like http://HOST:8501/v1/models/NAME, got {url!r}")
-        self.url = match[1]
-        self._connections = urllib3.PoolManager(timeout=_TIMEOUT, retries=_RETRIES)
+            # With no spaces, a password is part of one word, which the error then hides.
+            shown = "%20".join(url.split())
+            raise InputError(f"expected a URL like http://HOST:8501/v1/models/NAME, got {shown!r}")
+        self.url, self._query = match["scheme"] + match["model"], match["query"] or ""
+        login = base64.b64encode(urllib.parse.unquote_to_bytes(match["login"] or "")).decode()
+        headers = {"Authorization": f"Basic {login}"} if login else {}
+        self._connections = urllib3.PoolManager(headers=headers, timeout=_TIMEOUT, retries=_RETRIES)
         self._name = signature
         metadata = self._request("GET", "/metadata")
         try:
@@ -38,9 +51,9 @@ class RemotePolicy:
                 get_model_metadata_pb2.SignatureDefMap(),
                 ignore_unknown_fields=True,
             )
-        except (KeyError, TypeError, json_format.ParseError) as error:
+            signatures = read_signatures(definitions.signature_def)
+        except (KeyError, TypeError, ValueError, json_format.ParseError) as error:
             raise InputError(f"{self.url}/metadata does not describe a model") from error
-        signatures = read_signatures(definitions.signature_def)
         self._signature = find_signature(signatures, signature, self.url)
         self.inputs: dict[str, tf.TensorSpec] = self._signature.inputs
         self.outputs: dict[str, tf.TensorSpec] = self._signature.outputs
@@ -57,24 +70,26 @@ class RemotePolicy:
                 name: np.asarray(outputs[name], spec.dtype.as_numpy_dtype)
                 for name, spec in self.outputs.items()
             }
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self.url} did not answer with the outputs {list(self.outputs)}"
             ) from error
 
     def _request(self, method: str, suffix: str, body: object = None) -> Any:
         try:
-            response = self._connections.request(method, self.url + suffix, json=body)
+            response = self._connections.request(method, self.url + suffix + self._query, json=body)
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", error)
-            raise InputError(f"cannot reach {self.url}: {reason.__cause__ or reason}") from error
+            # A traceback would show urllib3's error, which quotes the query.
+            raise InputError(f"cannot reach {self.url}: {reason.__cause__ or reason}") from None
         try:
-            reply = response.json()
+            reply = json_text.parse(response.data)
         except ValueError as error:
             raise InputError(
                 f"{self.url} answered {response.status} without JSON: is it a model server?"
             ) from error
         if response.status != 200:
             cause = reply.get("error", reply) if isinstance(reply, dict) else reply
+            cause = str(cause).replace(self._query, "?***") if self._query else cause
             raise InputError(f"{self.url} answered {response.status}: {cause}")
         return reply

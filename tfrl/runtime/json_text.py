@@ -1,0 +1,44 @@
+"""Reading JSON that may be damaged, or written by someone else."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tfrl.errors import InputError, TfrlError
+
+# Python's parser takes far deeper nests than `repr`, `copy` and `json.dumps` can then handle.
+DEEPEST = 64
+
+
+def parse(text: str | bytes) -> Any:
+    """As `json.loads`. A nest that is too deep is a `ValueError` too."""
+    with contextlib.suppress(RecursionError):
+        level = [value := json.loads(text)]
+        for _ in range(DEEPEST + 1):
+            nests = (each for each in level if isinstance(each, dict | list))
+            level = [x for nest in nests for x in (nest.values() if type(nest) is dict else nest)]
+            if not level:
+                return value
+    raise ValueError(f"its JSON is nested more than {DEEPEST} deep")
+
+
+def typed(content: Any, key: str, *kinds: type | None) -> Any:
+    """`content[key]`, which must be of one of these types. None allows it to be absent."""
+    value = content.get(key) if None in kinds else content[key]
+    if (None if value is None else type(value)) not in kinds:
+        raise ValueError(f"its {key!r} cannot be {value!r:.60}")
+    return value
+
+
+@contextlib.contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """A key that is missing or a value of the wrong type, inside the block, is `source`'s fault."""
+    try:
+        yield
+    except TfrlError as error:
+        error.add_note(f"That comes from {source}.")
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{source} is damaged, or not tfrl's: {cause}.") from error
