@@ -1,5 +1,9 @@
 """Deep reinforcement learning for Keras 3 and TensorFlow. These names are the public surface."""
 
+# First, since it chooses a setting that TensorFlow reads as it loads.
+from tfrl.runtime import preload  # noqa: F401
+
+# isort: split
 from tfrl.agent.agent import Agent
 from tfrl.agent.config import AgentConfig
 from tfrl.agent.registry import register
@@ -35,10 +39,7 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.vae import VAE
 from tfrl.ops import distributions, noise, returns
 from tfrl.ops.losses import GaussianLogDensity, MaskedLogProbability
-from tfrl.runtime import (
-    control,
-    preload,  # noqa: F401
-)
+from tfrl.runtime import control
 from tfrl.runtime.compile_cache.enabling import enable_compile_cache
 from tfrl.settings import Adjustable, Option
 from tfrl.training.checkpoints import Resume

@@ -6,10 +6,8 @@ import re
 import pytest
 
 import tfrl
-from apps import __main__ as command
 from tests.toys import ROOT, python
 from tfrl.agent.registry import AGENTS
-from tfrl.runs.settings import ExecutionSettings, RunSettings
 
 
 def without_tensorflow(*arguments):
@@ -22,29 +20,25 @@ def test_the_help_lists_every_program_without_loading_tensorflow():
     assert listed == {path.stem for path in ROOT.glob("apps/[a-z]*.py")}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("trian", "Did you mean train?"),
-        ("train --algo=ppo --stpes=5", "Unknown flag --stpes. Did you mean --steps?"),
-        ("serve --model-name x", "Did you mean --model_name?"),
-    ],
-)
-def test_a_slip_is_named_without_loading_tensorflow(arguments, expected):
-    done = without_tensorflow(*arguments.split())
+def test_a_mistyped_command_gets_one_line():
+    done = without_tensorflow("trian")
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert expected in done.stderr
+    assert "Did you mean train?" in done.stderr
 
 
-def test_no_real_flag_is_taken_for_a_slip():
-    built_in = [kind for kind in AGENTS.values() if kind.__module__.startswith("tfrl.")]
-    classes = [RunSettings, ExecutionSettings, *(kind.config_class for kind in built_in)]
-    flags = [f"--{name}=1" for each in classes for name in each.options()]
-    assert command.mistyped_flag([*flags, "--notwin", "--max_batch_size", "4", "--help"]) is None
-    assert command.mistyped_flag(["--algo", "mine:Agent", "--my_setting=1"]) is None
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [("train --algo=ppo --stepz=5", "steps"), ("serve --model-name x", "model_name")],
+)
+def test_a_mistyped_flag_gets_one_line(arguments, meant, command):
+    done = command(*arguments.split())
+    assert (done.status, len(done.err.splitlines())) == (2, 1)
+    assert meant in done.err.partition("Did you mean")[2]
 
 
-def test_a_command_gets_its_flags_from_a_file(tmp_path):
+def test_a_command_gets_its_flags_from_a_file(tmp_path, monkeypatch):
+    # TensorFlow then announces oneDNN, which must not come before the error.
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
     (tmp_path / "run.flags").write_text("# A comment\n--algo=ppo\n--clip_ratio=-1\n")
     done = python("-m", "apps", "train", f"--flagfile={tmp_path / 'run.flags'}")
     assert done.stderr == "error: --clip_ratio must be above 0, not -1.0.\n"

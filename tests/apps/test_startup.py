@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.toys import python
+from tests.toys import ROOT, python
 
 # Stops at the import of Keras, which takes seconds.
 SHOW_ONEDNN = """
@@ -39,31 +39,27 @@ def test_onednn(module, machine, users, loading, afterwards, monkeypatch):
     assert python("-c", SHOW_ONEDNN, module, machine).stdout.split() == [loading, afterwards]
 
 
-def test_the_last_words_of_an_import_that_dies_are_shown(tmp_path, monkeypatch):
-    (tmp_path / "keras.py").write_text("import os; os.write(2, b'No AVX here.\\n'); os._exit(9)")
+def test_what_an_import_writes_is_shown_except_for_the_banner(tmp_path, monkeypatch):
+    written = b"oneDNN custom operations are on.\nNo CUDA here.\n"
+    (tmp_path / "keras.py").write_text(f"import os; os.write(2, {written!r}); raise SystemExit")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert python("-m", "apps.train").stderr == "No AVX here.\n"
+    assert python("-m", "apps.train").stderr == "No CUDA here.\n"
 
 
-@pytest.mark.parametrize(
-    "name", ["train", "sweep", "evaluate", "collect", "export", "serve", "plot"]
-)
-def test_another_backend_gets_one_line(name, monkeypatch):
-    monkeypatch.setenv("KERAS_BACKEND", "jax")
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("apps/[a-z]*.py")))
+def test_a_backend_that_is_not_installed_gets_one_line(name, tmp_path, monkeypatch):
+    (tmp_path / "keras.py").write_text("raise ModuleNotFoundError(name='torch')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     finished = python("-m", f"apps.{name}")
     (line,) = finished.stderr.splitlines()
-    assert line.startswith(
-        "error: tfrl needs Keras's TensorFlow backend, but 'jax' is set by KERAS"
-    )
+    assert line.startswith("error: tfrl needs Keras's TensorFlow backend")
+    assert "'torch'" in line
     assert finished.returncode == 1
 
 
-def test_a_backend_in_keras_json_is_named_and_yields_to_the_variable(tmp_path, monkeypatch):
-    (tmp_path / "keras.json").write_text('{"backend": "torch"}')
+def test_another_backend_in_keras_json_gets_one_line(tmp_path, monkeypatch):
+    (tmp_path / "keras.json").write_text('{"backend": "jax"}')
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.delenv("KERAS_BACKEND", raising=False)
-    errors = python("-c", "import tfrl").stderr
-    assert errors.count("Traceback") == 1
-    assert f"'torch' is set in {tmp_path}/keras.json" in errors.splitlines()[-1]
-    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
-    assert python("-c", SHOW_ONEDNN, "tfrl", "x86_64").returncode == 0
+    (line,) = python("-m", "apps.train").stderr.splitlines()
+    assert line.endswith("keras.json chooses 'jax'. Start Python with KERAS_BACKEND=tensorflow.")

@@ -2,8 +2,6 @@
 
 import dataclasses
 import difflib
-import os
-import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -31,14 +29,11 @@ _COLOURS = np.array(
 
 def make(env_id: str, kwargs: Mapping[str, object], time_limit: int | None) -> JaxEnv:
     suite, _, name = env_id.partition("/")
-    ours = "jax" not in sys.modules and "JAX_PLATFORMS" not in os.environ
-    jax = import_jax()
-    if ours:
-        # A suite makes arrays as it loads, which would start JAX on the GPU.
-        jax.config.update("jax_platforms", "cpu")
-    library = extras.require(suite, "jax", env_id)
     try:
-        return (_gymnax if suite == "gymnax" else _pgx)(library, name, dict(kwargs), time_limit)
+        # A suite makes arrays as it loads, and the GPU's memory is TensorFlow's.
+        with import_jax().default_device("cpu"):
+            library = extras.require(suite, "jax", env_id)
+            return (_gymnax if suite == "gymnax" else _pgx)(library, name, dict(kwargs), time_limit)
     except TypeError as error:
         raise InputError(f"Cannot make {env_id}: {error}") from error
 
