@@ -28,6 +28,7 @@ from tfrl.envs.record import EnvRecord
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
 from tfrl.networks import backend
+from tfrl.runtime import private_apis
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
 from tfrl.settings import Schedule
@@ -191,8 +192,7 @@ class Agent(Algorithm):
             if validation_data is not None:
                 validation_data = record.applied_to(validation_data)
         validation = (validation_data, validation_episodes, validation_freq)
-        # BackupAndRestore leaves this set, and a later call would skip its epochs.
-        self._initial_epoch = None
+        private_apis.forget_restored_epoch(self)
         with self.trainer.fitting(
             x, steps, range(initial_epoch, epochs), validation, callbacks or [], info_metrics
         ) as arguments:

@@ -1,7 +1,6 @@
 """An optimizer, a loss and metrics for each of an agent's networks, and one face for them all."""
 
 import dataclasses
-import types
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ import tensorflow as tf
 from tfrl.agent.config import AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.network import Network
+from tfrl.runtime import private_apis
 from tfrl.settings import Rate, Schedule
 from tfrl.training.clock import Clock
 
@@ -133,7 +133,7 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
     def learning_rate(self) -> Any:
         self.synchronize()
         first = self._optimizers()[0]
-        return self._learning_rate if _has_plain_rate(first) else first.learning_rate
+        return super().learning_rate if _has_plain_rate(first) else first.learning_rate
 
     @learning_rate.setter
     def learning_rate(self, rate: Rate) -> None:
@@ -142,7 +142,7 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
                 optimizer.learning_rate = rate
         else:
             self.synchronize()
-            self._learning_rate.assign(rate)
+            super().learning_rate.assign(rate)
             self.synchronize()
 
     def synchronize(self) -> None:
@@ -152,24 +152,19 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
         plain = list(filter(_has_plain_rate, self._optimizers()))
         if present := float(first.learning_rate):
             self._shares = [float(each.learning_rate) / present for each in plain]
-        if (wanted := float(self._learning_rate)) != self._rate_seen:
+        if (wanted := float(super().learning_rate)) != self._rate_seen:
             for optimizer, share in zip(plain, self._shares or [1.0] * len(plain), strict=True):
                 optimizer.learning_rate = wanted * share
         elif wanted != present:
-            self._learning_rate.assign(wanted := present)
+            super().learning_rate.assign(wanted := present)
         self._rate_seen = wanted
 
     @property
     def inner_optimizer(self) -> object:
-        """Where SwapEMAWeights looks for averages. It has no public way to be told of them."""
+        """Where SwapEMAWeights looks for averages."""
         if not any(each.use_ema for each in self._optimizers()):
             return self._optimizers()[0]
-        pairs = self._averages()
-        return types.SimpleNamespace(
-            _trainable_variables=[weight for weight, _ in pairs],
-            _model_variables_moving_average=[average for _, average in pairs],
-            _distribution_strategy=self._distribution_strategy,
-        )
+        return private_apis.optimizer_for_swapping(self._averages())
 
     def finalize_variable_values(self, var_list: object) -> None:
         for weight, average in self._averages():
@@ -196,9 +191,8 @@ class LinkedOptimizer(keras.optimizers.Optimizer):
         found: dict[int, tuple[keras.Variable, keras.Variable]] = {}
         for network, optimizer in zip(self._networks(), self._optimizers(), strict=True):
             if optimizer.use_ema and int(optimizer.iterations):
-                averages = optimizer._model_variables_moving_average
-                for weight, average in zip(optimizer._trainable_variables, averages, strict=True):
-                    if average is not None and id(weight) not in network.borrowed:
+                for weight, average in private_apis.moving_averages(optimizer):
+                    if id(weight) not in network.borrowed:
                         found.setdefault(id(weight), (weight, average))
         return list(found.values())
 

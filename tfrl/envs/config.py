@@ -15,6 +15,7 @@ from tfrl.envs.python import pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
 from tfrl.errors import InputError, TfrlError
+from tfrl.runtime import private_apis
 from tfrl.spaces.leaves import Nested
 
 VECTORIZATIONS = ("sync", "split", "async", "envpool", "ray")
@@ -157,7 +158,7 @@ def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
 
 def time_limit_of(env: gymnasium.Env) -> int | None:
     """The most steps that an episode is known to take."""
-    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
+    limits = [private_apis.time_limit(each) for each in layers(env) if isinstance(each, TimeLimit)]
     if not limits and (spec := env.unwrapped.spec):
         # Atari games end by a count of frames, of which a step takes at least one.
         return spec.max_episode_steps or spec.kwargs.get("max_num_frames_per_episode")

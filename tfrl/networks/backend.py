@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.errors import InputError
 from tfrl.networks.layers import named_layers
+from tfrl.runtime import private_apis
 
 _POLICIES = ("float32", "mixed_bfloat16", "mixed_float16")
 
@@ -51,11 +52,10 @@ def portable(model: keras.Layer) -> Iterator[None]:
         for layer in named_layers(model).values():
             if layer.dtype_policy.name.startswith("mixed"):
                 change(layer, "dtype_policy", "float32")
-                # A Sequential gives its input the dtype of its first layer, and casts to that.
                 for tensor in getattr(layer, "inputs", None) or ():
                     if tensor.dtype in ("float16", "bfloat16"):
-                        change(tensor, "_dtype", "float32")
-                        change(tensor._keras_history.operation, "_dtype", "float32")
+                        undo.callback(private_apis.set_input_dtype, tensor, tensor.dtype)
+                        private_apis.set_input_dtype(tensor, "float32")
             if getattr(layer, "use_cudnn", False):
                 change(layer, "use_cudnn", False)
         yield

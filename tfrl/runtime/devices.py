@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 
+import keras
 import tensorflow as tf
 
 from tfrl.errors import InputError
@@ -20,6 +22,17 @@ COMMAND_BUFFERS = (
 def has_gpu() -> bool:
     """Whether a GPU is visible. Asking does not stop it from being hidden afterwards."""
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+def allows_xla() -> bool:
+    """False under op determinism, which TensorFlow has no public way to ask about.
+
+    Keras then declines to compile any model, even one without layers.
+    """
+    empty = keras.Model(name="empty")
+    with warnings.catch_warnings(action="ignore"):
+        empty.jit_compile = True
+    return bool(empty.jit_compile)
 
 
 def take(device: str) -> None:

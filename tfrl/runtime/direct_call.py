@@ -1,15 +1,15 @@
 """Calling a graph from Python with little overhead."""
 
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
-from tfrl.runtime import stable_names
+from tfrl.runtime import private_apis, stable_names
 
-# Called before and after a first call that may compile, as XLA tells nobody when it does.
+# Called before and after a graph's first call, in which XLA compiles. The disk cache adds itself.
 around_compiling: list[Callable[[], None]] = []
 
 
@@ -60,17 +60,18 @@ class DirectCall:
         specs = self._specs or [tf.TensorSpec(array.shape, array.dtype) for array in arrays]
         graph = _trace(self._function, specs, self._jit_compile)
         if self._jit_compile:
-            # The request to compile sits on the call, so the op needs a graph that makes one.
+            # TensorFlow marks a function for XLA where it is called, so wrap it in a caller.
             graph = _trace(lambda *tensors, inner=graph: inner(*tensors), specs, False)
         graph.add_to_graph()
         self._name = graph.function_def.signature.name
         library = graph.graph.as_graph_def().library.function
         renamed = stable_names.rename(graph.function_def, library)
-        for function in renamed:
-            # No public call keeps a function's name. The runtime counts additions and removals.
-            self._name = function.signature.name
-            context.context().add_function_def(function)
-            weakref.finalize(self, context.remove_function, self._name).atexit = False
+        try:
+            for function in renamed:
+                weakref.finalize(self, private_apis.add_function(function)).atexit = False
+                self._name = function.signature.name
+        except private_apis.LibraryChangedError as error:
+            warnings.warn(f"{error} Each is compiled anew.", RuntimeWarning, stacklevel=1)
         self._captures = graph.captured_inputs
         self._dtypes = [output.dtype for output in graph.outputs]
         self._graph = graph

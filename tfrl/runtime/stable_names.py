@@ -4,20 +4,15 @@ XLA's caches, in memory and on disk, look a program up by its names as well as i
 and Keras number functions and layers from counters, so no two traces are named alike.
 """
 
+import copy
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
-from tensorflow.core.framework.function_pb2 import FunctionDef
+from tfrl.runtime.private_apis import ATTRIBUTES_WITH_NAMES, XLA_MUST_COMPILE
 
-# Notes for gradients, placement and error messages. They hold names, and XLA needs none of them.
-_NOTES = (
-    "_class",
-    "_gradient_op_type",
-    "_user_specified_name",
-    "backward_function_name",
-    "forward_function_name",
-)
+# The protocol buffer that `ConcreteFunction.function_def` gives. Its class has no public name.
+FunctionDef: TypeAlias = Any
 
 
 def rename(root: FunctionDef, library: Iterable[FunctionDef]) -> list[FunctionDef]:
@@ -33,14 +28,14 @@ def rename(root: FunctionDef, library: Iterable[FunctionDef]) -> list[FunctionDe
         if (name, compiled) in names:
             return names[name, compiled]
         names[name, compiled] = name
-        function = FunctionDef()
-        function.CopyFrom(originals[name])
+        function = copy.deepcopy(originals[name])
         under_xla = changed = compiled or _asks_for_xla(function)
         for callee in _callees(function):
             before, callee.name = callee.name, visit(callee.name, under_xla)
             changed |= callee.name != before
         if changed:
-            # The rest keep their numbers, as functions of one name share their kernels' state.
+            # Outside XLA, functions of one name would share the state of their kernels, so a
+            # caller there keeps the numbered names that make its digest unique.
             if under_xla:
                 _anonymize(function)
             digest = hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()
@@ -53,7 +48,7 @@ def rename(root: FunctionDef, library: Iterable[FunctionDef]) -> list[FunctionDe
 
 
 def _asks_for_xla(function: FunctionDef) -> bool:
-    return "_XlaMustCompile" in function.attr and function.attr["_XlaMustCompile"].b
+    return XLA_MUST_COMPILE in function.attr and function.attr[XLA_MUST_COMPILE].b
 
 
 def _callees(function: FunctionDef) -> Iterator[Any]:
@@ -67,7 +62,7 @@ def _callees(function: FunctionDef) -> Iterator[Any]:
 
 
 def _anonymize(function: FunctionDef) -> None:
-    """Name the arguments and nodes by their positions, and sort what came out of a set."""
+    """Name the arguments and nodes by their positions, and sort the control dependencies."""
     signature = function.signature
     signature.name = ""
     names = {}
@@ -99,6 +94,6 @@ def _anonymize(function: FunctionDef) -> None:
     signature.control_output[:] = effects
 
     for owner in (function, *function.node_def, *function.arg_attr.values()):
-        for note in _NOTES:
-            if note in owner.attr:
-                del owner.attr[note]
+        for attribute in ATTRIBUTES_WITH_NAMES:
+            if attribute in owner.attr:
+                del owner.attr[attribute]

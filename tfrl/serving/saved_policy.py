@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 
 from tfrl.errors import InputError
-from tfrl.runtime import devices
+from tfrl.runtime import devices, private_apis
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
 from tfrl.serving.versions import version_folders
 
@@ -22,10 +21,10 @@ class SavedModel:
     def __init__(self, folder: Path) -> None:
         try:
             self._loaded = tf.saved_model.load(str(folder), tags=tf.saved_model.SERVING)
-            stored = saved_model_pb2.SavedModel.FromString((folder / GRAPH_FILE).read_bytes())
+            stored = private_apis.meta_graphs((folder / GRAPH_FILE).read_bytes())
             graph = next(
                 graph
-                for graph in stored.meta_graphs
+                for graph in stored
                 if list(graph.meta_info_def.tags) == [tf.saved_model.SERVING]
             )
             self.signatures = read_signatures(graph.signature_def)

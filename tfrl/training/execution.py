@@ -36,11 +36,9 @@ class Execution:
 
 
 def xla_is_allowed(model: keras.Layer) -> bool:
-    # Keras has the same two rules, and no public way to ask about either.
-    from tensorflow.python.framework.config import is_op_determinism_enabled
-
+    """Keras's own rules for `jit_compile="auto"`: the process and every layer must allow XLA."""
     layers = named_layers(model).values()
-    return all(layer.supports_jit for layer in layers) and not is_op_determinism_enabled()
+    return all(layer.supports_jit for layer in layers) and devices.allows_xla()
 
 
 def xla_suits(

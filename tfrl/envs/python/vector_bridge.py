@@ -14,6 +14,7 @@ from tfrl.envs.python.bridge import Bridge, Outcome, overlay
 from tfrl.envs.python.copies import MASK_METHOD
 from tfrl.envs.stacking import Stacking
 from tfrl.errors import InputError
+from tfrl.runtime import private_apis
 from tfrl.spaces.leaves import MASK, Nested
 from tfrl.spaces.spaces import Observation, Spaces
 
@@ -51,7 +52,7 @@ def _time_limit(envs: VectorEnv) -> int | None:
     if isinstance(inner, SyncVectorEnv):
         limits = [time_limit_of(env) for env in inner.envs]
         return max(filter(None, limits)) if all(limits) else None
-    if found := _of_copies(envs, "_max_episode_steps"):
+    if found := _of_copies(envs, private_apis.TIME_LIMIT):
         return max(found)
     return getattr(inner, "max_episode_steps", None) or getattr(
         envs.spec, "max_episode_steps", None

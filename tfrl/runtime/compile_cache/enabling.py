@@ -7,15 +7,12 @@ import threading
 import warnings
 from pathlib import Path
 
-from tensorflow.python import pywrap_tfe
-
-from tfrl.runtime import direct_call
+from tfrl.runtime import direct_call, private_apis
 from tfrl.runtime.compile_cache import target
 from tfrl.runtime.compile_cache.store import Store
 
 VARIABLE = "TFRL_CACHE_DIR"
 _FLAG = "--tf_xla_persistent_cache_directory"
-_MARKER = "--tf_xla_disable_constant_folding"
 
 
 class _Cache:
@@ -113,34 +110,36 @@ def _attach(folder: Path, flags: str) -> Store:
         raise RuntimeError("it needs Linux or macOS")
     store = Store(folder)
     quoted = re.sub(r'(["\\])', r"\\\1", str(store.view))
-    if not _offer_flags(f'{flags} {_FLAG}="{quoted}"'):
+    try:
+        _give_flags(f'{flags} {_FLAG}="{quoted}"')
+    except RuntimeError:
         store.close()
-        raise RuntimeError(
-            "TensorFlow has already started. Call tfrl.enable_compile_cache() straight after the "
-            "imports, before listing devices or making a tensor or an agent"
-        )
+        raise
     return store
 
 
-def _offer_flags(flags: str) -> bool:
-    """Whether TensorFlow, which reads its flags once, took these. Children do not inherit them.
+def _give_flags(flags: str) -> None:
+    """Have TensorFlow read these as its TF_XLA_FLAGS, without child processes inheriting them.
 
-    No public call reads them on demand or says whether they were read. So this flips a flag that
-    can be read back, and then restores it.
+    It reads them only once. To learn whether it already has, this inverts one flag that can be
+    read back, and then restores it.
     """
-    wanted = re.search(rf"{_MARKER}(=true|=1|\s)", flags) is not None
+    probe = private_apis.READABLE_XLA_FLAG
+    wanted = re.search(rf"{probe}(=true|=1|\s)", flags) is not None
     before = os.environ.get("TF_XLA_FLAGS")
-    os.environ["TF_XLA_FLAGS"] = f"{flags} {_MARKER}={str(not wanted).lower()}"
+    os.environ["TF_XLA_FLAGS"] = f"{flags} {probe}={str(not wanted).lower()}"
     try:
-        taken = bool(pywrap_tfe.TF_GetXlaConstantFoldingDisabled()) != wanted
-        pywrap_tfe.TF_SetXlaConstantFoldingDisabled(wanted)
+        if private_apis.swap_xla_flag(wanted) == wanted:
+            raise RuntimeError(
+                "TensorFlow has already started. Call tfrl.enable_compile_cache() straight after "
+                "the imports, before listing devices or making a tensor or an agent"
+            )
     finally:
         if before is None:
             del os.environ["TF_XLA_FLAGS"]
         else:
             os.environ["TF_XLA_FLAGS"] = before
-    return taken
 
 
 def _warn(problem: str) -> None:
-    warnings.warn(f"The compile cache {problem}.", RuntimeWarning, stacklevel=3)
+    warnings.warn(f"The compile cache {problem.rstrip('.')}.", RuntimeWarning, stacklevel=3)

@@ -9,7 +9,8 @@ import subprocess
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.python.framework.config import is_op_determinism_enabled
+
+from tfrl.runtime import devices
 
 _VARIABLES = ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_NUM_INTRAOP_THREADS", "TF_ENABLE_ONEDNN_OPTS")
 # The lines of /proc/cpuinfo that name an x86 or Arm processor, and not its present speed.
@@ -22,7 +23,7 @@ def settings() -> list[object]:
     return [
         *map(os.environ.get, _VARIABLES),
         tf.config.threading.get_intra_op_parallelism_threads(),
-        is_op_determinism_enabled(),
+        devices.allows_xla(),
     ]
 
 
