@@ -17,7 +17,7 @@ from typing import Any
 from absl import flags
 
 from apps import _program
-from benchmarks import defaults, tasks
+from benchmarks import tasks
 from tfrl.datasets.saving import save_dataset
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import InputError
@@ -59,10 +59,11 @@ class Row:
         return f"{self.target:g}{' on each' * self.every_seed}: {'met' if met else 'missed'}"
 
 
-def _untuned(algo: str, name: str, target: float, episodes: int = 100) -> Row:
-    task = defaults.TASKS[name]
-    given = {"steps": task.steps[algo], "max_episode_steps": task.max_episode_steps}
-    return Row(algo, task.without_preset, target, flags=given, episodes=episodes)
+def _untuned(algo: str, env: str, target: float, episodes: int = 100, **given: int) -> Row:
+    """Under this id tfrl finds neither a preset nor a twin, as for a user's own task."""
+    return Row(
+        algo, f"gymnasium:{env}", target, flags={"steps": 100_000} | given, episodes=episodes
+    )
 
 
 def _unfinished_hopper(score: float) -> Row:
@@ -173,12 +174,14 @@ ROWS = {
     "sac_hindsight_maze": Row("sac", _MAZE, seeds=1, flags=_STEERING | _HINDSIGHT, success=True),
     "sac_maze": Row("sac", _MAZE, seeds=1, flags=_STEERING, success=True),
     # On FrozenLake an optimal policy scores 0.67 on the first 100 episodes, and 0.74 on 2,000.
-    "ppo_defaults_frozenlake": _untuned("ppo", "frozenlake", 0.7, episodes=2000),
-    "ppo_defaults_cliffwalking": _untuned("ppo", "cliffwalking", -13),
-    "ppo_defaults_taxi": _untuned("ppo", "taxi", 7),
-    "dqn_defaults_cartpole": _untuned("dqn", "cartpole", 475),
-    "dqn_defaults_frozenlake": _untuned("dqn", "frozenlake", 0.7, episodes=2000),
-    "dqn_defaults_taxi": _untuned("dqn", "taxi", 7),
+    "ppo_defaults_frozenlake": _untuned("ppo", "FrozenLake-v1", 0.7, episodes=2000),
+    "ppo_defaults_cliffwalking": _untuned(
+        "ppo", "CliffWalking-v1", -13, steps=300_000, max_episode_steps=200
+    ),
+    "ppo_defaults_taxi": _untuned("ppo", "Taxi-v4", 7, steps=300_000),
+    "dqn_defaults_cartpole": _untuned("dqn", "CartPole-v1", 475),
+    "dqn_defaults_frozenlake": _untuned("dqn", "FrozenLake-v1", 0.7, episodes=2000),
+    "dqn_defaults_taxi": _untuned("dqn", "Taxi-v4", 7),
     "rdpg_blind_pendulum": Row("rdpg", _BLIND, -220),
     "td3_blind_pendulum": Row("td3", _BLIND),
     "forecast": Row(

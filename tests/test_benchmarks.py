@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from benchmarks import defaults, tasks
+from benchmarks import tasks
 from benchmarks.gpu.agreement import CheckError, largest_gap
 from benchmarks.runners.frames import StackedFrames
 from benchmarks.runners.protocol import mean_return
@@ -96,18 +96,3 @@ def test_stacked_frames_move_on_by_one_frame_in_both_layouts():
         np.testing.assert_array_equal(after.transpose(2, 0, 1), theirs.step(0)[0])
         assert (after[..., 3] != before[..., 3]).any()
         before = after
-
-
-def test_the_defaults_table_reuses_the_latest_scores_and_shows_a_loss(tmp_path):
-    for side, score in [("tfrl", 0.9), ("sb3", 0.78), ("tfrl", 0.38)]:
-        defaults.add_score(tmp_path, defaults.Run(side, "ppo", "frozenlake", 100_000, 7), score)
-    chosen = ["--algos=ppo", "--tasks=frozenlake", "--seeds=7", f"--out={tmp_path}"]
-    finished = python("-m", "benchmarks.defaults", *chosen)
-    assert finished.stdout.endswith("| 0.38 | 0.78 | **tfrl loses** |\n"), finished.stderr
-
-
-@pytest.mark.parametrize(
-    "ours, verdict", [([0.1, 0.8, 0.9], "tfrl wins"), ([0.65], "level"), ([], "")]
-)
-def test_defaults_are_compared_by_their_medians_with_a_margin(ours, verdict):
-    assert defaults.verdict(defaults.TASKS["frozenlake"], ours, [0.7]) == verdict

@@ -1,46 +1,34 @@
-"""Stable-Baselines3 with its default settings, validated and scored as `apps.train` would."""
-
-import copy
-import math
-from typing import Any
+"""Stable-Baselines3 with its default settings and `VecNormalize`, for `benchmarks.defaults`."""
 
 import gymnasium
+import numpy as np
+import sb3_contrib
 import stable_baselines3
+from gymnasium.spaces import Discrete, MultiDiscrete
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from benchmarks.defaults import results
+from benchmarks.defaults.tasks import TASKS
 from benchmarks.runners import protocol
 
-VALIDATIONS, VALIDATION_EPISODES = 20, 10
 
+def train(run: results.Run) -> protocol.Policy:
+    env = TASKS[run.task].make()
+    tabular = isinstance(env.observation_space, Discrete)
+    if tabular:  # DQN fails on a scalar observation under VecNormalize. Both forms become one-hot.
+        space = MultiDiscrete([env.observation_space.n])
+        env = gymnasium.wrappers.TransformObservation(env, np.atleast_1d, space)
+    normalized = VecNormalize(DummyVecEnv([lambda: env]), norm_obs=not tabular)
+    library = sb3_contrib if run.algo == "trpo" else stable_baselines3
+    model = getattr(library, run.algo.upper())("MlpPolicy", normalized, seed=run.seed)
+    model.learn(run.steps, log_interval=None)
 
-def run(workload: protocol.Workload) -> protocol.Result:
-    def make() -> gymnasium.Env:
-        env = gymnasium.make(workload["env"], max_episode_steps=workload["max_episode_steps"])
-        refused = isinstance(env.observation_space, gymnasium.spaces.Tuple)
-        return gymnasium.wrappers.FlattenObservation(env) if refused else env
+    def policy(observations: np.ndarray) -> np.ndarray:
+        rows = normalized.normalize_obs(observations.reshape(len(observations), -1))
+        return model.predict(rows, deterministic=True)[0]
 
-    def policy(observations: Any) -> Any:
-        return model.predict(observations, deterministic=True)[0]
-
-    algorithm = getattr(stable_baselines3, workload["algo"].upper())
-    model = algorithm("MlpPolicy", make(), seed=workload["seed"])
-    best_return, best_weights = -math.inf, {}
-
-    def validate() -> None:
-        nonlocal best_return, best_weights
-        found = protocol.mean_return(make, policy, VALIDATION_EPISODES, protocol.VALIDATION_SEED)
-        if found >= best_return:
-            best_return, best_weights = found, copy.deepcopy(model.policy.state_dict())
-
-    def on_step(*_: Any) -> bool:
-        if model.num_timesteps % (workload["steps"] // VALIDATIONS) == 0:
-            validate()
-        return True
-
-    model.learn(workload["steps"], callback=on_step, log_interval=None)
-    validate()  # PPO's last update comes after its last step.
-    model.policy.load_state_dict(best_weights)
-    return {"value": protocol.mean_return(make, policy, workload["episodes"])}
+    return policy
 
 
 if __name__ == "__main__":
-    protocol.main(run)
+    protocol.main(lambda workload: results.train_and_record(workload, train))

@@ -1,0 +1,1 @@
+"""Scores default settings on tasks that they were not tuned for. See docs/scores.md."""

@@ -1,0 +1,27 @@
+"""Some version of tfrl, through the calls that every release has, for `benchmarks.defaults`."""
+
+import json
+import sys
+
+from benchmarks.defaults import results
+from benchmarks.defaults.tasks import TASKS
+from benchmarks.runners import protocol
+
+
+def run(workload: protocol.Workload) -> protocol.Result:
+    sys.path.insert(0, workload["source"])
+    import tfrl
+
+    def train(run: results.Run) -> protocol.Policy | None:
+        agent = getattr(tfrl, run.algo.upper())(seed=run.seed, **json.loads(run.settings))
+        try:
+            agent.fit(TASKS[run.task].make, steps=run.steps, verbose=0)
+        except tfrl.DivergedError:
+            return None
+        return agent.predict
+
+    return results.train_and_record(workload, train)
+
+
+if __name__ == "__main__":
+    protocol.main(run)
