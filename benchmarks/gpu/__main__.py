@@ -62,13 +62,18 @@ def side_by_side() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1 if REHEARSE.value else fitting)
 
 
+def with_command_buffers() -> dict[str, str]:
+    """Flags that are already set stay, since they may say where CUDA is."""
+    return {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {devices.COMMAND_BUFFERS}".strip()}
+
+
 def run_checks(launch: Launch) -> int:
     """Like the other parts, prints a table and returns how many of its jobs failed."""
     names = [name for name, check in CHECKS.items() if check.algo in AGENTS.value]
     print_header("Check", "Training", "Gap to the CPU", "Gap between batch sizes", "Result")
-    failures = 0
+    failures, variables = 0, with_command_buffers()  # As the commands have by default.
     with side_by_side() as pool:
-        results = pool.map(lambda name: launch("check", [name])[name], names)
+        results = pool.map(lambda name: launch("check", [name], variables=variables)[name], names)
         for name, result in zip(names, results, strict=True):
             if "error" in result:
                 failures += 1
@@ -104,12 +109,11 @@ def time_exports(launch: Launch) -> int:
 
 def time_training(launch: Launch) -> int:
     names = list(timings.TRAINING)
-    # A process reads XLA_FLAGS once. Those already set may say where CUDA is.
-    buffers = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {devices.COMMAND_BUFFERS}".strip()}
     on_cpu = [name for name in names if timings.TRAINING[name].on_cpu_too]
+    # A process reads XLA_FLAGS once, so each column has its own.
     columns = {
         "GPU": launch("training", names),
-        "With command buffers": launch("training", names, variables=buffers),
+        "With command buffers": launch("training", names, variables=with_command_buffers()),
         "CPU": launch("training", on_cpu, device="CPU"),
     }
 

@@ -63,7 +63,7 @@ CHECKS = {algo: Check(algo) for algo in AGENTS} | {
 
 def run(name: str, device: str, tiny: bool) -> dict[str, float]:
     check = CHECKS[name]
-    devices.take(device.lower())  # With command buffers, as in the commands.
+    devices.take(device.lower())  # It raises if this process finds no GPU.
     env, _ = any_agent.first_suitable(check.algo, check.envs)
     agent = any_agent.make(check.algo, _BRIEF | (_TINY if tiny else {}), **check.settings)
     if not check.jit_compile:

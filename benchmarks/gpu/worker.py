@@ -60,7 +60,7 @@ def launch(
         if line.startswith(_MARK):
             results |= json.loads(line.removeprefix(_MARK))
     if any(result.get("error", OUT_OF_TIME) != OUT_OF_TIME for result in results.values()):
-        ending = (errors or b"").decode(errors="replace").splitlines()[-15:]
+        ending = (errors or b"").decode(errors="replace").splitlines()[-40:]
         print(*ending, sep="\n", file=sys.stderr)
     return results
 
