@@ -110,10 +110,10 @@ def time_exports(launch: Launch) -> int:
 def time_training(launch: Launch) -> int:
     names = list(timings.TRAINING)
     on_cpu = [name for name in names if timings.TRAINING[name].on_cpu_too]
-    # A process reads XLA_FLAGS once, so each column has its own.
+    # A process reads XLA_FLAGS once, so each column has its own. The default comes first.
     columns = {
-        "GPU": launch("training", names),
-        "With command buffers": launch("training", names, variables=with_command_buffers()),
+        "GPU": launch("training", names, variables=with_command_buffers()),
+        "Without command buffers": launch("training", names),
         "CPU": launch("training", on_cpu, device="CPU"),
     }
 
