@@ -74,7 +74,9 @@ def test_a_target_starts_as_a_copy_and_follows():
 def test_the_vae_keeps_two_modes_where_a_gaussian_actor_averages_them():
     actions = (RANDOM.choice([-0.8, 0.8], (512, 1)) + RANDOM.normal(0, 0.03, (512, 1))).astype("f")
     actor = fitted(tfrl.Actor(LINE, hidden_units=[16]), STATES, actions)
-    vae = fitted(tfrl.VAE(LINE, hidden_units=[32, 32], latent_size=2), STATES, actions, passes=120)
+    # A decoder that starts wide often covers both modes with its noise, and ignores the latents.
+    vae = tfrl.VAE(LINE, hidden_units=[32, 32], latent_size=2, initial_log_std=-2.0)
+    fitted(vae, STATES, actions, passes=60)
     first, second = tfrl.noise.fork(tf.range(512, dtype=tf.int64))
     drawn = vae.decode(STATES, vae.prior(STATES).sample(first)).sample(second).numpy()
     assert min(np.mean(np.abs(drawn - mode) < 0.3) for mode in (-0.8, 0.8)) > 0.3
