@@ -11,6 +11,8 @@ import tfrl
 from tests.toys import Counter, Match, small
 from tfrl.runtime import signals
 
+ENV = Match()
+
 
 def fit(folder, *callbacks, algo="a2c", **options):
     agent = small(algo, "eager")
@@ -128,6 +130,104 @@ def test_another_runs_checkpoints_are_refused_and_kept(tmp_path):
     with pytest.raises(tfrl.InputError, match="trained A2C, not TD3"):
         fit(tmp_path, algo="td3")
     assert saved_steps(tmp_path) == [16, 32, 48]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_with_every_checkpoint_damaged_nothing_changes_however_often_it_is_tried(tmp_path):
+    fit(tmp_path)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:500])
+    before = contents(tmp_path)
+    for _ in range(2):
+        with pytest.raises(tfrl.InputError, match=r"Every checkpoint .* use another directory"):
+            fit(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def crash_at(step):
+    def check(_, logs):
+        if logs["steps"] == step:
+            raise ZeroDivisionError
+
+    return keras.callbacks.LambdaCallback(on_epoch_end=check)
+
+
+def train(agent, folder, *callbacks, steps=32):
+    callbacks = [*callbacks, tfrl.Resume(folder)] if folder else []
+    return agent.fit(ENV, steps=steps, epochs=2, callbacks=callbacks, verbose=0)
+
+
+def test_a_later_fit_trains_on_and_never_rolls_back(tmp_path):
+    agent = small("a2c", "eager")
+    train(agent, tmp_path / "all")
+    train(agent, None)
+    assert train(agent, tmp_path / "all").history["steps"] == [80, 96]
+    agent.save(tmp_path / "agent.keras")
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    train(loaded, tmp_path / "all")
+    assert int(loaded.clock.steps) == 128
+
+    midway = small("a2c", "eager")
+    train(midway, None, steps=48)
+    with pytest.raises(tfrl.InputError, match="from step 96 to 128, and this agent is at step 48"):
+        train(midway, tmp_path / "all")
+
+
+@pytest.mark.parametrize(("algo", "crash"), [("a2c", 64), ("a2c", 80), ("td3", 96)])
+def test_a_script_of_several_fits_ends_where_an_unbroken_one_does(algo, crash, tmp_path):
+    def script(folder, *callbacks):
+        agent, between = small(algo, "eager"), []
+        for rate in (1e-2, 1e-3, 1e-4):
+            agent.configure(learning_rate=rate)
+            train(agent, folder, *callbacks)
+            between.append((int(agent.clock.steps), agent.get_weights()))
+        return between
+
+    unbroken = script(tmp_path / "unbroken")
+    assert [steps for steps, _ in unbroken] == [32, 64, 96]
+    with pytest.raises(ZeroDivisionError):
+        script(tmp_path / "broken", crash_at(crash))
+    np.testing.assert_equal(script(tmp_path / "broken"), unbroken)
+    with pytest.raises(tfrl.InputError, match="`steps=32`, not 40"):
+        train(small(algo, "eager"), tmp_path / "broken", steps=40)
+
+
+def test_a_call_that_stopped_early_is_over_and_one_that_failed_is_taken_up(tmp_path):
+    agent = small("a2c", "eager")
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: setattr(agent, "stop_training", True)
+    )
+    train(agent, tmp_path, stop)
+    with pytest.raises(ZeroDivisionError):
+        train(agent, tmp_path, crash_at(48))
+    assert train(agent, tmp_path).history["steps"] == [48]
+    again = small("a2c", "eager")
+    assert [train(again, tmp_path).epoch for _ in range(2)] == [[], []]
+    np.testing.assert_equal(again.get_weights(), agent.get_weights())
+
+
+def test_what_a_callback_configured_is_resumed(tmp_path):
+    def run(folder, *callbacks):
+        agent = small("a2c", "eager")
+        falling = keras.optimizers.schedules.PolynomialDecay(1.0, 32, 0.0)
+        change = keras.callbacks.LambdaCallback(
+            on_epoch_end=lambda epoch, _: epoch or agent.configure(entropy_weight=falling)
+        )
+        train(agent, folder, change, *callbacks)
+        return agent.config.to_dict(), agent.clock.starts, agent.get_weights()
+
+    with pytest.raises(ZeroDivisionError):
+        run(tmp_path / "broken", crash_at(32))
+    np.testing.assert_equal(run(tmp_path / "broken"), run(tmp_path / "unbroken"))
+
+
+def test_a_pipe_gets_plain_lines(capsys):
+    small("a2c", "eager").fit(ENV, steps=16, epochs=2)
+    lines = capsys.readouterr().out.splitlines()
+    assert (len(lines), all(line.isprintable() for line in lines)) == (4, True)
 
 
 def test_a_checkpoint_names_its_state_and_holds_only_the_rows_written(tmp_path):

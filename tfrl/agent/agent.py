@@ -28,7 +28,7 @@ from tfrl.envs.record import EnvRecord
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
 from tfrl.networks import backend
-from tfrl.runtime import private_apis
+from tfrl.runtime import console, private_apis
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
 from tfrl.settings import Schedule
@@ -199,7 +199,7 @@ class Agent(Algorithm):
             if env is not None:
                 self.environment = record
             self._warn_of_flat_images()
-            history = super().fit(**arguments, verbose=verbose)
+            history = super().fit(**arguments, verbose=console.verbosity(verbose))
         for prefix in ("", "val_"):
             # Nothing tells of a success rate until an episode has had one.
             if rates := history.history.get(prefix + SUCCESS.name):

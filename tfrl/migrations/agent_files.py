@@ -3,8 +3,16 @@
 import types
 from typing import Any
 
+from tfrl.training.learner import Learner
+
 # Format 1 had no clock. The next `fit` sees the -1, and recovers the count of updates.
 CLOCK_OF_FORMAT_1 = types.MappingProxyType({"steps": 0, "updates": -1, "held_until": -1})
+
+
+def recover_clock(learner: Learner) -> None:
+    """Format 1 counted updates by the critic's optimizer."""
+    network = learner.networks.get("critic") or next(iter(learner.networks.values()))
+    learner.clock.updates.assign(int(network.optimizer.iterations))
 
 
 def current_compile_config(config: dict[str, Any]) -> dict[str, Any]:

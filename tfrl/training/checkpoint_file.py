@@ -5,14 +5,18 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.migrations.checkpoint_1 import restore_by_position
+from tfrl.migrations import checkpoints as migration
+from tfrl.runtime import json_text
 from tfrl.runtime.buffer import Buffer, within
+from tfrl.runtime.json_text import typed
+from tfrl.settings import Schedule
 from tfrl.training.epochs import Position
 from tfrl.training.learner import State, state_of
 from tfrl.training.loop import Loop
@@ -26,9 +30,31 @@ class DamagedError(Exception):
     """A file that cannot be read whole."""
 
 
-def write(path: Path, loop: Loop, position: Position, log: str | None = None) -> None:
-    """`log` is the fingerprint of any dataset that the run learns from."""
-    state, description = _state(loop), _describe(loop, log)
+class Call(NamedTuple):
+    """A `fit` call, as it began.
+
+    Attributes:
+        start: The agent's steps before it.
+        steps: The steps that it was asked for.
+        log: The fingerprint of any dataset that it learns from.
+        task: What is known of its environment.
+    """
+
+    start: int
+    steps: int
+    settings: dict[str, Any]
+    log: str | None
+    task: dict[str, Any] | None
+
+
+def write(path: Path, loop: Loop, position: Position, call: Call, ended: bool) -> None:
+    clock, settings = loop.learner.clock, loop.learner.config.to_dict()
+    progress = {"reached": int(clock.steps), "ended": ended}
+    description = _describe(loop, call) | {
+        "call": {"start": call.start, "steps": call.steps, **progress},
+        "configured": {k: value for k, value in settings.items() if value != call.settings[k]},
+        "schedule_starts": clock.starts,
+    }
     with zipfile.ZipFile(path, "w") as archive:
 
         def store(name: str, array: np.ndarray) -> None:
@@ -37,7 +63,7 @@ def write(path: Path, loop: Loop, position: Position, log: str | None = None) ->
 
         store("header", np.array([FORMAT_VERSION, position.origin, position.epoch]))
         store("description", np.frombuffer(json.dumps(description).encode(), np.uint8))
-        for name, part in state.items():
+        for name, part in _state(loop).items():
             if isinstance(part, Buffer) and part.used_rows:
                 for rows in _pieces(part, part.used_rows()):
                     store(f"{name}@{rows[0]}", tf.gather(part.variable, rows).numpy())
@@ -45,66 +71,119 @@ def write(path: Path, loop: Loop, position: Position, log: str | None = None) ->
                 store(name, _variable(part).numpy())
 
 
-def restore(path: Path, loop: Loop, log: str | None = None) -> Position:
-    """No variable changes unless the whole file is sound, and is this run's."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if entry := archive.testzip():
-                raise zipfile.BadZipFile(f"{entry} fails its checksum")
-        with np.load(path) as stored:
-            version, origin, epoch = stored["header"].tolist()
-    except (zipfile.BadZipFile, EOFError, KeyError, OSError, ValueError, RuntimeError) as error:
-        raise DamagedError(error) from error
-    if version > FORMAT_VERSION:
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A file that has been found whole.
+
+    Attributes:
+        start, steps: As in the `Call` that wrote it. An older file does not know its `steps`.
+        reached: The agent's steps when it was written.
+        ended: Whether it was the last of its call.
+    """
+
+    path: Path
+    version: int
+    position: Position
+    description: dict[str, Any]
+    start: int
+    steps: int | None
+    reached: int
+    ended: bool
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if entry := archive.testzip():
+                    raise zipfile.BadZipFile(f"{entry} fails its checksum")
+            with np.load(path) as stored:
+                version, origin, epoch = map(int, stored["header"])
+                if version <= FORMAT_VERSION:
+                    found = json_text.parse(stored["description"].tobytes()) if version > 1 else {}
+                    found = migration.current_description(path, stored, found)
+                    call = found["call"]
+                    start, reached = typed(call, "start", int), typed(call, "reached", int)
+                    steps, ended = typed(call, "steps", int, None), typed(call, "ended", bool)
+                    position = Position(origin, epoch)
+                    return cls(path, version, position, found, start, steps, reached, ended)
+        except (PermissionError, MemoryError):
+            raise
+        # A damaged file raises almost any type, depending on which part is read first.
+        except Exception as error:
+            raise DamagedError(error) from error
         raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
-    if version == 1:
-        restore_by_position(path, loop)
-    else:
-        with np.load(path) as stored:
-            _restore_by_name(path, stored, loop, log)
-    return Position(origin, epoch)
+
+    def require_same(self, loop: Loop, call: Call, *only: str) -> None:
+        """Raise unless this call could have written it, in `only` these respects or in all."""
+        ours = json.loads(json.dumps(_describe(loop, call)))
+        with json_text.blaming(self.path):
+            differences = _differences(self.description, ours) if self.version > 1 else ()
+            found = next((text for key, text in differences if not only or key in only), None)
+        if found:
+            raise InputError(f"{self.path} is from another run: {found}. Use another directory.")
+
+    def restore(self, loop: Loop, call: Call) -> None:
+        """No variable changes unless the file is this call's."""
+        if self.version == 1:
+            migration.restore_by_position(self.path, loop)
+            return
+        self.require_same(loop, call)
+        state, learner = _state(loop), loop.learner
+        with np.load(self.path) as stored, json_text.blaming(self.path):
+            entries = stored.keys() - {"header", "description"}
+            pieces = {entry: entry.rpartition("@") for entry in entries - state.keys()}
+            tables = {k for k, part in state.items() if isinstance(part, Buffer) and part.used_rows}
+            named = {name for name, _, _ in pieces.values()}
+            if wrong := (state.keys() - tables - entries) | (named - tables):
+                raise ValueError(f"it does not hold {min(wrong)} as it should")
+            if configured := self.description["configured"]:
+                learner.configure(**{k: _setting(value) for k, value in configured.items()})
+            if (starts := self.description["schedule_starts"]) not in (None, learner.clock.starts):
+                learner.clock.starts = {name: typed(starts, name, int) for name in starts}
+                loop.retrace()
+            for entry in entries & state.keys():
+                _variable(state[entry]).assign(stored[entry])
+            for entry, (name, _, first) in pieces.items():
+                rows = int(first) + np.arange(len(piece := stored[entry]))
+                _variable(state[name]).scatter_nd_update(rows[:, None], piece)
 
 
-def _restore_by_name(
-    path: Path, stored: Mapping[str, np.ndarray], loop: Loop, log: str | None
-) -> None:
-    state = _state(loop)
-    theirs = json.loads(stored["description"].tobytes())
-    ours = json.loads(json.dumps(_describe(loop, log)))
-    if difference := next(_differences(theirs, ours), None):
-        raise InputError(f"{path} is from another run: {difference}. Use another directory.")
-    for entry in stored.keys() - {"header", "description"}:
-        name, is_piece, first = entry.rpartition("@")
-        if entry in state or not is_piece:
-            _variable(state[entry]).assign(stored[entry])
-        else:
-            rows = int(first) + np.arange(len(piece := stored[entry]))
-            _variable(state[name]).scatter_nd_update(rows[:, None], piece)
+def _setting(value: Any) -> Any:
+    """A schedule is one of Keras's or one that is registered, so the file imports nothing."""
+    if not isinstance(value, dict):
+        return value
+    kind = keras.saving.get_registered_object(value["registered_name"])
+    kind = kind or getattr(keras.optimizers.schedules, value["class_name"], None)
+    if not (isinstance(kind, type) and issubclass(kind, Schedule)):
+        raise InputError(f"Register the schedule {value['class_name']} with Keras, to resume.")
+    return kind.from_config(value["config"])
 
 
-def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[str]:
+def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key of the description that differs, with a phrase that says how."""
     if theirs["algorithm"] != ours["algorithm"]:
-        yield f"it trained {theirs['algorithm']}, not {ours['algorithm']}"
+        yield "algorithm", f"it trained {theirs['algorithm']}, not {ours['algorithm']}"
     for name, value in theirs["settings"].items():
         if ours["settings"].get(name, value) != value:
-            yield f"its `{name}` was {value!r}, not {ours['settings'][name]!r}"
+            yield "settings", f"its `{name}` was {value!r}, not {ours['settings'][name]!r}"
     if theirs["spaces"] != ours["spaces"]:
-        yield "it had other observation or action spaces"
+        yield "spaces", "it had other observation or action spaces"
     if theirs.get("log") and ours["log"] and theirs["log"] != ours["log"]:
-        yield "it learned from another dataset"
+        yield "log", "it learned from another dataset"
     for name in theirs["shapes"] | ours["shapes"]:
         before, now = (each["shapes"].get(name, "absent") for each in (theirs, ours))
         if before != now:
-            yield f"its {name} was {before}, and is {now} here"
+            yield "shapes", f"its {name} was {before}, and is {now} here"
 
 
-def _describe(loop: Loop, log: str | None) -> dict[str, Any]:
+def _describe(loop: Loop, call: Call) -> dict[str, Any]:
     learner = loop.learner
     return {
         "algorithm": type(learner).__name__,
-        "settings": learner.config.to_dict(),
+        "settings": call.settings,
         "spaces": dataclasses.replace(learner.spaces, columns={}).get_config(),
-        "log": log,
+        "log": call.log,
+        "task": call.task,
         "shapes": {name: list(_variable(part).shape) for name, part in _state(loop).items()},
     }
 

@@ -5,15 +5,22 @@ import os
 import re
 import time
 import warnings
+import weakref
 from pathlib import Path
+from typing import Any
 
 import keras
 
-from tfrl.errors import InputError, Interrupted, TfrlError
+from tfrl.errors import InputError, Interrupted, WriteError
 from tfrl.runtime import files, signals
 from tfrl.training import checkpoint_file
+from tfrl.training.checkpoint_file import Call, Checkpoint, DamagedError
+from tfrl.training.clock import Clock
 from tfrl.training.epochs import EpochLogs, Position, check_finite
 from tfrl.training.loop import Loop
+
+# Where each agent stood when it last left a call with a `Resume`, perhaps on an error.
+_LEFT_AT: weakref.WeakKeyDictionary[Clock, tuple[Path, int]] = weakref.WeakKeyDictionary()
 
 
 class Resume(keras.callbacks.Callback):
@@ -24,10 +31,13 @@ class Resume(keras.callbacks.Callback):
     A second signal raises `KeyboardInterrupt` at once, and the last checkpoint stays whole.
     Put it last among the callbacks, so that a checkpoint comes after their work on the epoch.
 
+    A later `fit` of the same agent may use the same directory, and trains on. The last checkpoint
+    of each earlier call is kept, so that a script which is run again passes through each of them.
+
     Args:
-        directory: Where the checkpoints go. Use one for each `fit` call.
+        directory: Where the checkpoints go. Use one for each agent.
         interval: Steps between checkpoints. By default there is one after each epoch.
-        keep: How many of the newest to keep.
+        keep: How many of the present call's newest to keep.
     """
 
     def __init__(
@@ -41,18 +51,46 @@ class Resume(keras.callbacks.Callback):
         self.directory, self.interval, self.keep = Path(directory), interval, keep
         self._listening = contextlib.ExitStack()
 
-    def attach(self, loop: Loop, position: Position, log: str | None = None) -> None:
-        """Restore the newest whole checkpoint, if there is any. `fit` calls this first.
-
-        `log` is the fingerprint of the dataset that the loop learns from.
-        """
-        self._loop, self._position, self._log = loop, position, log
+    def attach(
+        self,
+        loop: Loop,
+        position: Position,
+        steps: int,
+        log: str | None = None,
+        task: dict[str, Any] | None = None,
+    ) -> None:
+        """Restore this call's newest whole checkpoint, if it has any. `fit` calls this first."""
+        learner = loop.learner
+        self.loop, self._position = loop, position
         self._signal, self._in_batch, self._leaving = 0, False, False
+        self._call = Call(int(learner.clock.steps), steps, learner.config.to_dict(), log, task)
+        if (finished := self._finished_path(self._call.start)).exists():
+            self._pass_through(finished)
+        elif newest := self.newest():
+            if self._is_of_this_call(newest):
+                self._restore(newest)
+                self._set_damaged_aside(newest)
+            else:
+                self._require_later_than(newest)
+                self._set_damaged_aside(newest)
+                self._finish(newest)
+        elif earlier := self._finished_paths():
+            self._require_later_than(self._whole(earlier[-1]))
         files.remove_partial(self.directory)
-        paths = self._paths()
-        if paths and not any(self._restore(path) for path in reversed(paths)):
-            raise InputError(f"Every checkpoint in {self.directory} is damaged.")
         self._saved_at = int(loop.steps)
+
+    def newest(self) -> Checkpoint | None:
+        """The newest whole checkpoint of the latest call. If all are damaged, that is an error."""
+        cause = ""
+        for path in reversed(self._paths()):
+            try:
+                return Checkpoint.read(path)
+            except DamagedError as error:
+                cause = cause or f" ({path.name}: {error})"
+        if cause or any(self.directory.glob("step-*.damaged")):
+            damaged = f"Every checkpoint in {self.directory} is damaged{cause}."
+            raise InputError(f"{damaged} {self._way_on()}")
+        return None
 
     def newest_step(self) -> int | None:
         paths = self._paths()
@@ -74,14 +112,16 @@ class Resume(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: EpochLogs | None = None) -> None:
         last = self.model.stop_training or epoch + 1 == self.params["epochs"]
         if last or self._signal or not self.interval:
-            self._save()
+            self._save(ended=last and not self._signal)
 
     def detach(self) -> None:
         """Give the signals back. `fit` calls this however it ends."""
+        clock = self.loop.learner.clock
+        _LEFT_AT[clock] = self.directory.resolve(), int(clock.steps)
         with self._listening:
             # A signal to the whole group also ends a simulator's own processes, and a video's
             # encoder. Their errors end `fit` before the batch does, with the agent still sound.
-            if self._signal and not self._leaving and not self._loop.metrics.non_finite():
+            if self._signal and not self._leaving and not self.loop.metrics.non_finite():
                 self._save()
 
     def _on_signal(self, number: int) -> None:
@@ -98,18 +138,83 @@ class Resume(keras.callbacks.Callback):
         paths = self.directory.glob("step-*.npz")
         return sorted(path for path in paths if re.fullmatch(r"step-\d{15}", path.stem))
 
-    def _save(self) -> None:
-        steps, self._leaving = int(self._loop.steps), bool(self._signal)
+    def _finished_path(self, start: int) -> Path:
+        return self.directory / "finished" / f"from-{start:015d}.npz"
+
+    def _finished_paths(self) -> list[Path]:
+        return sorted(self.directory.glob("finished/from-*.npz"))
+
+    def _way_on(self) -> str:
+        return "To go on from a saved agent, or to start again, use another directory."
+
+    def _whole(self, path: Path) -> Checkpoint:
+        try:
+            return Checkpoint.read(path)
+        except DamagedError as error:
+            raise InputError(f"{path} is damaged ({error}). {self._way_on()}") from error
+
+    def _is_of_this_call(self, found: Checkpoint) -> bool:
+        """A call is known by the agent's steps at its start, which a new process repeats."""
+        now = self._call.start
+        if now == found.start:
+            return True
+        if found.steps not in (None, self._call.steps):
+            return False
+        if now < found.start:
+            # What came before, with no `Resume`, was shorter this time.
+            return not self._finished_paths()
+        # The agent itself is back, after a signal or an error.
+        left_here = _LEFT_AT.get(self.loop.learner.clock) == (self.directory.resolve(), now)
+        return not found.ended and (now <= found.reached or left_here)
+
+    def _require_later_than(self, found: Checkpoint) -> None:
+        found.require_same(self.loop, self._call, "algorithm", "spaces")
+        if self._call.start < found.reached:
+            raise InputError(
+                f"{found.path} is from a call that took an agent from step {found.start:,} to "
+                f"{found.reached:,}, and this agent is at step {self._call.start:,}. Make the same "
+                "calls as before, or use another directory."
+            )
+
+    def _finish(self, last: Checkpoint) -> None:
+        """Keep an earlier call's last checkpoint, and make room for the next call's."""
+        (kept := self._finished_path(last.start)).parent.mkdir(exist_ok=True)
+        for old in self._paths()[:-1]:
+            old.unlink()
+        for damaged in self.directory.glob("step-*.damaged"):
+            damaged.replace(kept.with_name(damaged.name))
+        last.path.rename(kept)
+
+    def _pass_through(self, path: Path) -> None:
+        """End at once where this call ended before."""
+        found, steps = self._whole(path), self._call.steps
+        if found.steps not in (None, steps):
+            raise InputError(
+                f"{path} is from a call with `steps={found.steps}`, not {steps}, and later calls "
+                "have gone on from it. Make the same calls as before, or use another directory."
+            )
+        self._restore(found)
+        # It may have been stopped early, and then nothing is left of it either.
+        self._position.origin = int(self.loop.steps) - steps
+        self.loop.metrics.reset()
+
+    def _set_damaged_aside(self, whole: Checkpoint) -> None:
+        for path in self._paths():
+            if path > whole.path:
+                warnings.warn(f"{path} is damaged, so {whole.path.name} is used.", stacklevel=1)
+                path.replace(path.with_suffix(".damaged"))
+
+    def _save(self, ended: bool = False) -> None:
+        steps, self._leaving = int(self.loop.steps), bool(self._signal)
         check_finite(self.model, steps)
         path = self.directory / f"step-{steps:015d}.npz"
         try:
             with files.staged(path) as draft:
-                checkpoint_file.write(draft, self._loop, self._position, self._log)
+                checkpoint_file.write(draft, self.loop, self._position, self._call, ended)
         except OSError as error:
-            kept = (
-                f"{paths[-1]} is still whole" if (paths := self._paths()) else "there is no other"
-            )
-            raise TfrlError(f"Cannot write {path}: {error.strerror}; {kept}.") from error
+            paths, cause = self._paths(), os.strerror(error.errno) if error.errno else error
+            kept = f"{paths[-1]} is still whole" if paths else "there is no other"
+            raise WriteError(f"Cannot write {path}: {cause}; {kept}.") from error
         self._saved_at = steps
         for old in self._paths()[: -self.keep]:
             old.unlink()
@@ -117,16 +222,12 @@ class Resume(keras.callbacks.Callback):
             self._leaving = True
             raise Interrupted(steps, self._signal)
 
-    def _restore(self, path: Path) -> bool:
-        try:
-            found = checkpoint_file.restore(path, self._loop, self._log)
-        except checkpoint_file.DamagedError as error:
-            warnings.warn(f"{path} is damaged ({error}). Trying the one before.", stacklevel=1)
-            path.replace(path.with_suffix(".damaged"))
-            return False
-        self._position.origin, self._position.epoch = found.origin, found.epoch
-        if self._loop.learner.clock.is_held():
-            self._loop.retrace()
-        if not self._loop.in_graph:
-            self._loop.restart()
-        return True
+    def _restore(self, found: Checkpoint) -> None:
+        loop = self.loop
+        found.restore(loop, self._call)
+        self._call = self._call._replace(start=found.start)
+        self._position.origin, self._position.epoch = found.position.origin, found.position.epoch
+        if loop.learner.clock.is_held():
+            loop.retrace()
+        if not loop.in_graph:
+            loop.restart()

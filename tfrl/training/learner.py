@@ -45,6 +45,8 @@ class Learner(Protocol):
 
     def build(self, env: Spaces) -> None: ...
 
+    def configure(self, **settings: Any) -> None: ...
+
     def batch_spec(self) -> BatchSpec: ...
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision: ...
@@ -77,9 +79,3 @@ def state_of(learner: Learner) -> State:
             state[f"{name}/optimizer/{kind}/{counts[kind]}"] = variable
             counts[kind] += 1
     return state
-
-
-def recover_clock(learner: Learner) -> None:
-    """Format 1 had no clock, and counted updates by the critic's optimizer."""
-    network = learner.networks.get("critic") or next(iter(learner.networks.values()))
-    learner.clock.updates.assign(int(network.optimizer.iterations))

@@ -15,13 +15,14 @@ from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env, EnvConfig, compiled_form, is_live, open_for_scoring, spaces_of
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
+from tfrl.migrations.agent_files import recover_clock
 from tfrl.networks import backend
 from tfrl.training import evaluation
 from tfrl.training.checkpoints import Resume
 from tfrl.training.epochs import EpochLogs, EpochSchedule, Position
 from tfrl.training.execution import Execution
 from tfrl.training.fingerprint import fingerprint
-from tfrl.training.learner import Learner, recover_clock
+from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop, ReplayLoop
 from tfrl.training.replays import Replays
@@ -178,7 +179,7 @@ class Trainer:
         resumers = [callback for callback in callbacks if isinstance(callback, Resume)]
         for resumer in resumers:
             log = fingerprint(source) if isinstance(source, Dataset) else self._filled_from
-            resumer.attach(loop, position, log)
+            resumer.attach(loop, position, int(steps), log)
         self.schedule = EpochSchedule(loop, position, int(steps), epochs.stop)
         try:
             yield {

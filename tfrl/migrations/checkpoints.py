@@ -1,20 +1,36 @@
-"""Reading checkpoints of format 1, which hold variables by position and no settings."""
+"""Reading older checkpoints. Format 1 holds variables by position, and no settings."""
 
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrl.batches.experience import Experience, experience_specs
 from tfrl.errors import InputError
+from tfrl.migrations.agent_files import recover_clock
 from tfrl.replay.replay import Replay
 from tfrl.runtime import files
 from tfrl.runtime.buffer import Buffer
 from tfrl.spaces.leaves import Nested
-from tfrl.training.learner import recover_clock
 from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop, ReplayLoop
+
+
+def current_description(
+    path: Path, stored: Mapping[str, np.ndarray], description: dict[str, Any]
+) -> dict[str, Any]:
+    """With what older checkpoints do not say of their `fit` call. Format 1 has no description."""
+    if "call" in description:
+        return description
+    # Format 1 had no clock, so the agent's steps are taken to be the loop's.
+    done = int(stored["loop/steps"] if description else path.stem.removeprefix("step-"))
+    reached = int(stored["agent/clock/steps"]) if description else done
+    start = reached - (done - int(stored["header"][1]))
+    call = {"start": start, "steps": None, "reached": reached, "ended": True}
+    return description | {"call": call, "task": None, "configured": {}, "schedule_starts": None}
 
 
 def restore_by_position(path: Path, loop: Loop) -> None:
