@@ -1,7 +1,7 @@
 """What an agent does, and the three kinds of batch that it can learn from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tfrl.spaces.spaces import MASK, Observation, Spaces
 LOGGED_FIELDS = ("observations", "actions", "rewards", "next_observations", "terminated")
 MASK_FIELDS = ("action_masks", "next_action_masks")
 
-# Whatever else acting recorded, by name, with one row for each step.
+# Further tensors by name, with one row for each step.
 Extras = Mapping[str, tf.Tensor]
 _NO_EXTRAS: Extras = {}
 
@@ -52,6 +52,8 @@ class Experience(NamedTuple):
     # False for padding, and for steps that an environment spent on a reset.
     valid: tf.Tensor
     extras: Extras = _NO_EXTRAS
+    # The keys of the environment's info that the batch spec names. Zero where a step gave none.
+    info: Extras = _NO_EXTRAS
 
     @property
     def ended(self) -> tf.Tensor:
@@ -66,6 +68,7 @@ class Transitions(NamedTuple):
         discount: gamma to the power of the steps spanned, or zero after a termination.
         weight: The row's weight in a loss. It corrects for priorities, and is zero on padding.
         index: Where the row is stored.
+        info: The keys of the environment's info that the batch spec names, summed as `reward` is.
     """
 
     observation: Observation
@@ -76,6 +79,7 @@ class Transitions(NamedTuple):
     weight: tf.Tensor
     index: tf.Tensor
     extras: Extras = _NO_EXTRAS
+    info: Extras = _NO_EXTRAS
 
 
 class Sequences(NamedTuple):
@@ -87,7 +91,10 @@ class Sequences(NamedTuple):
 
 
 def experience_specs(
-    spaces: Spaces, rows: int, extras: Mapping[str, tf.TensorSpec] | None = None
+    spaces: Spaces,
+    rows: int,
+    extras: Mapping[str, tf.TensorSpec] | None = None,
+    info: Sequence[str] = (),
 ) -> Experience:
     """`extras` gives the specs of single rows."""
     seen, flag = spaces.specs(rows), tf.TensorSpec([rows], tf.bool)
@@ -96,7 +103,9 @@ def experience_specs(
         name: tf.TensorSpec([rows, *spec.shape], spec.dtype)
         for name, spec in (extras or {}).items()
     }
-    return Experience(seen, action, tf.TensorSpec([rows]), flag, flag, seen, flag, recorded)
+    number = tf.TensorSpec([rows])
+    reported = dict.fromkeys(info, number)
+    return Experience(seen, action, number, flag, flag, seen, flag, recorded, reported)
 
 
 def bytes_of(specs: Nested) -> int:

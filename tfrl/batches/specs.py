@@ -1,13 +1,29 @@
 """How an algorithm declares the batch that its `train_step` learns from."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Annotated
 
+from tfrl.errors import InputError
 from tfrl.settings import Config, Option
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Spec:
+    """`info` names the keys of the environment's info that a batch holds, as float32."""
+
+    info: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        keys = self.info if isinstance(self.info, list | tuple) else [self.info]
+        if not all(isinstance(key, str) for key in keys):
+            raise InputError(f'`info` takes keys of info, as in ("cost",), not {self.info!r}.')
+        # Sorted as `tf.nest` sorts a dict's keys, so that both list the values in one order.
+        object.__setattr__(self, "info", tuple(sorted(set(keys))))
+
+
 @dataclasses.dataclass(frozen=True)
-class RolloutSpec:
+class RolloutSpec(_Spec):
     """An `Experience` of `steps` steps in each environment, made by the current weights.
 
     With `episodes` it is that many whole episodes, each cut off after `steps`, and padded.
@@ -18,7 +34,7 @@ class RolloutSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class TransitionSpec:
+class TransitionSpec(_Spec):
     """`size` `Transitions`, from a replay or a dataset.
 
     Attributes:
@@ -26,7 +42,7 @@ class TransitionSpec:
         priority_exponent: Above zero, rows are drawn in proportion to this power of their last
             error, which `train_step` returns as "errors".
         importance_exponent: How fully the rows' weights correct for that, from 0 to 1.
-        hindsight_goals: Rows that get a goal from later in their episode, for each that does not.
+        hindsight_goals: How many rows get a new goal, for each row that keeps its own.
     """
 
     size: int
@@ -37,7 +53,7 @@ class TransitionSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class SequenceSpec:
+class SequenceSpec(_Spec):
     """`size` `Sequences` of `burn_in + length` steps, from a replay or a dataset."""
 
     size: int
@@ -61,5 +77,5 @@ class ReplaySettings(Config):
     updates_per_step: Annotated[float, Option("Updates for each environment step.", above=0)] = 1.0
     dataset_share: Annotated[
         float,
-        Option("The share of each batch that comes from a dataset kept apart.", 0, at_most=1),
+        Option("The share of each batch that comes from `fill_replay`'s log.", 0, at_most=1),
     ] = 0.0

@@ -1,7 +1,7 @@
 """A user's own metrics: numbers in each step's `info`, reduced to one for each episode."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -30,7 +30,7 @@ InfoMetrics: TypeAlias = tuple[InfoMetric, ...]
 
 
 def parse_log_info(log_info: LogInfo | None) -> InfoMetrics:
-    """What `log_info` asks for, after the success rate that is tracked unasked."""
+    """The success rate, which is always logged, and then the metrics that `log_info` names."""
     if isinstance(log_info, str):
         log_info = [part.strip() for part in log_info.split(",") if part.strip()]
     elif isinstance(log_info, Mapping):
@@ -53,6 +53,15 @@ def parse_log_info(log_info: LogInfo | None) -> InfoMetrics:
     if len(asked) >= MOST_INFO_KEYS:
         raise InputError(f"`log_info` takes at most {MOST_INFO_KEYS - 1} keys, not {len(asked)}.")
     return (SUCCESS, *asked.values())
+
+
+def with_keys(info_metrics: InfoMetrics, keys: Sequence[str]) -> InfoMetrics:
+    """`info_metrics`, followed by the keys that an algorithm learns from."""
+    if len(info_metrics) + len(keys) > MOST_INFO_KEYS:
+        raise InputError(
+            f"`log_info` and the batch spec's `info` take at most {MOST_INFO_KEYS - 1} keys in all."
+        )
+    return (*info_metrics, *(InfoMetric(key, "sum", key) for key in keys))
 
 
 def as_log_info(info_metrics: InfoMetrics) -> list[str]:
@@ -112,7 +121,7 @@ def means(
 
 
 class InfoTracker:
-    """Follows environments that Python steps."""
+    """Reduces the info of environments that Python steps to a mean over their episodes."""
 
     def __init__(self, info_metrics: InfoMetrics, num_envs: int) -> None:
         self._info_metrics = info_metrics
@@ -121,7 +130,10 @@ class InfoTracker:
         self._idle = True
 
     def add(self, info: np.ndarray | None, ended: np.ndarray) -> None:
-        """`info` is [environments, 2, keys]: the values, then whether each was given."""
+        """`info` is [environments, 2, keys]: the values, then whether each was given.
+
+        Any keys after those of this tracker's metrics are passed over.
+        """
         if info is None and not np.count_nonzero(ended):
             return
         if info is None and self._idle:
@@ -129,6 +141,7 @@ class InfoTracker:
             return
         if info is None:
             info = np.zeros((len(ended), 2, len(self._info_metrics)))
+        info = info[..., : len(self._info_metrics)]
         given, self._idle = info[:, 1] > 0, False
         self._seen |= given.any(axis=0)
         self._tally = advance(

@@ -79,4 +79,4 @@ def _refill(replay: Replay, written: np.ndarray, columns: Nested) -> None:
         lane * size + np.arange(first, last) % size
         for lane, (first, last) in enumerate(zip(oldest, written, strict=True))
     ]
-    replay.refill(Experience._make((*columns, columns[3], {})), rows, oldest)
+    replay.refill(Experience._make((*columns, columns[3], {}, {})), rows, oldest)

@@ -1,9 +1,11 @@
 """A replay: storage, and the sampler that an algorithm's batch spec asks for."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
-from tfrl.batches.experience import Experience, Sequences, Transitions
+from tfrl.batches.experience import Experience, Sequences, Transitions, bytes_of
 from tfrl.batches.specs import ReplaySpec, SequenceSpec, TransitionSpec
 from tfrl.envs.goals import Goals
 from tfrl.errors import InputError
@@ -17,6 +19,8 @@ from tfrl.runtime.buffer import Buffer, within
 from tfrl.spaces.spaces import Spaces
 
 Batch = Transitions | Sequences
+# A replay is refilled in blocks of about this many bytes, so that no copy of it all is made.
+_BLOCK_BYTES = 2**26
 
 
 class Replay:
@@ -24,6 +28,8 @@ class Replay:
 
     def __init__(self, storage: Storage, spec: ReplaySpec, gamma: float) -> None:
         self.storage, self.spec, self.gamma = storage, spec, gamma
+        # How often the contents have been replaced.
+        self.refills = 0
         self.priorities: Priorities | None = None
         self.hindsight: Hindsight | None = None
         if isinstance(spec, TransitionSpec) and spec.priority_exponent:
@@ -55,28 +61,30 @@ class Replay:
 
     def refill(self, steps: Experience, rows: list[np.ndarray], times: np.ndarray) -> None:
         """Replace the contents. Lane i gets `rows[i]` of `steps`, the first at `times[i]`."""
-        storage, longest = self.storage, max(map(len, rows))
-        storage.start_at(times)
-        if self.priorities:
-            self.priorities.clear()
-        table = np.stack([np.pad(each, (0, longest - len(each))) for each in rows], axis=1)
-        valid = np.arange(longest)[:, None] < list(map(len, rows))
         steps = tf.nest.map_structure(np.asarray, steps)
-        length = storage.most_steps if storage.pools else 2**16
-        for first in range(0, longest, length):
-            part = slice(first, first + length)
-            chunk = tf.nest.map_structure(lambda x, part=part: tf.constant(x[table[part]]), steps)
-            self.add(chunk._replace(valid=tf.constant(valid[part])))
+
+        def read(wanted: np.ndarray) -> Experience:
+            return tf.nest.map_structure(lambda column: tf.constant(column[wanted]), steps)
+
+        self._refill(read, rows, times)
 
     def fill(self, steps: Experience) -> None:
         """Replace the contents by logged steps in episode order, [B], spread over the lanes."""
         count, lanes, room = steps.reward.shape[0], self.storage.lanes, self.storage.spare_row
-        if not lanes <= count <= room:
+        if count > room:
             raise InputError(
-                f"A replay of {room:,} steps for {lanes} environments cannot start from "
-                f"{count:,} transitions. Change `replay_capacity` or `num_envs`."
+                f"A replay of {room:,} steps cannot start from {count:,} transitions. Raise "
+                "`replay_capacity`."
             )
         self.refill(steps, np.array_split(np.arange(count), lanes), np.zeros(lanes, np.int64))
+        self.storage.end_episodes()
+
+    def copy_from(self, other: Storage) -> None:
+        """Replace the contents by those of a storage that has another number of lanes."""
+        other.end_episodes()
+        lanes, rows = self.storage.lanes, other.held_rows()[-self.storage.spare_row :]
+        shares, times = np.array_split(rows, lanes), np.zeros(lanes, np.int64)
+        self._refill(lambda wanted: other.read(tf.constant(wanted)), shares, times)
         self.storage.end_episodes()
 
     def sample(self, seed: tf.Tensor, count: int, goals: Goals | None = None) -> Batch:
@@ -104,6 +112,26 @@ class Replay:
                 '`priority_exponent` needs train_step to return "errors", one for each row.'
             )
         self.priorities.update(batch.index, errors, batch.weight > 0)
+
+    def _refill(
+        self, read: Callable[[np.ndarray], Experience], rows: list[np.ndarray], times: np.ndarray
+    ) -> None:
+        storage, longest = self.storage, max(map(len, rows))
+        self.refills += 1
+        storage.start_at(times)
+        if self.priorities:
+            self.priorities.clear()
+        table = np.stack([np.pad(each, (0, longest - len(each))) for each in rows], axis=1)
+        valid = np.arange(longest)[:, None] < list(map(len, rows))
+        block = max(_BLOCK_BYTES // max(bytes_of(read(table[:1])), 1), 1)
+        # A pool of frames takes only a rollout at a time, which is too many calls to make eagerly.
+        length = storage.most_steps if storage.pools else block
+        add = tf.function(self.add, autograph=False) if longest > 50 * length else self.add
+        for first in range(0, longest, block := max(block - block % length, length)):
+            part = slice(first, first + block)
+            steps = read(table[part])._replace(valid=tf.constant(valid[part]))
+            for time in range(0, len(table[part]), length):
+                add(tf.nest.map_structure(lambda x, time=time: x[time : time + length], steps))
 
     def _pick(self, seed: tf.Tensor, count: int) -> samplers.Picks:
         if not self.priorities:

@@ -45,6 +45,7 @@ def read_transitions(
     lanes, times = picks.lanes[:, None], picks.times[:, None] + offsets
     rows = storage.rows(lanes, times)
     rewards, terminated = columns.reward.gather(rows), columns.terminated.gather(rows)
+    info = {key: column.gather(rows) for key, column in columns.info.items()}
     if new:
         rewards, terminated = _judged_anew(storage, rows, rewards, terminated, new)
     discounts, last_rows = returns.discounts(terminated, gamma), rows[:, 0]
@@ -54,10 +55,12 @@ def read_transitions(
         decays = tf.where(counted, [gamma**offset for offset in range(n_step)], 0.0)
         last = tf.reduce_sum(tf.cast(counted, tf.int64), axis=1) - 1
         rewards *= decays
+        info = {key: values * decays for key, values in info.items()}
         discounts *= decays * tf.one_hot(last, n_step)
         last_rows = storage.rows(picks.lanes, picks.times + last)
     rewards, discounts = tf.reduce_sum(rewards, axis=1), tf.reduce_sum(discounts, axis=1)
     batch = _read(storage, rows[:, 0], last_rows, rewards, discounts, picks.weights)
+    batch = batch._replace(info={key: tf.reduce_sum(each, axis=1) for key, each in info.items()})
     if new:
         goals = {DESIRED: control.select_rows(*new[:2], batch.observation[DESIRED])}
         reached = {DESIRED: control.select_rows(*new[:2], batch.next_observation[DESIRED])}
@@ -72,8 +75,8 @@ def read_sequences(
 ) -> Sequences:
     """A sequence placed at random around each pick, and padded past its episode's end.
 
-    It is moved up to the start of the pick's episode if it began earlier. One that starts with its
-    episode needs no burn-in.
+    A sequence that would begin before the pick's episode begins with that episode, and then needs
+    no burn-in.
     """
     columns, lanes, anchors = storage.columns, picks.lanes[:, None], picks.times[:, None]
     offsets = tf.range(spec.burn_in + spec.length, dtype=tf.int64)
@@ -91,6 +94,7 @@ def read_sequences(
     weights = statistics.unit_mean(real & (from_start | (offsets >= spec.burn_in)))
     discounts = returns.discounts(columns.terminated.gather(rows), gamma)
     steps = _read(storage, rows, rows, columns.reward.gather(rows), discounts, weights)
+    steps = steps._replace(info={key: column.gather(rows) for key, column in columns.info.items()})
     previous = columns.action.gather(storage.rows(lanes, times[:, :1] - 1)[:, 0])
     return Sequences(steps, tf.where(from_start, tf.zeros_like(previous), previous))
 
@@ -124,11 +128,13 @@ def _until_first(flags: tf.Tensor) -> tf.Tensor:
 def _judged_anew(
     storage: Storage, rows: tf.Tensor, rewards: tf.Tensor, terminated: tf.Tensor, new: NewGoals
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    column = {ACHIEVED: storage.columns.next_observation[ACHIEVED]}
-    achieved = storage.observations(column, tf.reshape(rows, [-1]))[ACHIEVED]
+    reached = {name: storage.columns.next_observation[name] for name in (ACHIEVED, DESIRED)}
+    reached = storage.observations(reached, tf.reshape(rows, [-1]))
     desired, relabelled = control.repeat_rows(new.goals, rows.shape[1]), new.relabelled[:, None]
-    earned = tf.reshape(new.judge.reward(achieved, desired), rows.shape)
-    if new.judge.terminated:
-        ends = tf.reshape(new.judge.terminated(achieved, desired), rows.shape)
-        terminated = (relabelled & ends) | (~relabelled & terminated)
-    return tf.where(relabelled, earned, rewards), terminated
+    earned = tf.reshape(new.judge.reward(reached[ACHIEVED], desired), rows.shape)
+    both = tf.concat([desired, reached[DESIRED]], axis=0)
+    ends = new.judge.terminated(tf.concat([reached[ACHIEVED]] * 2, axis=0), both)
+    at_new_goal, at_own_goal = tf.unstack(tf.reshape(ends, [2, *rows.shape]))
+    # An end that the step's own goal does not explain, such as a crash, comes under any goal.
+    ends = at_new_goal | (terminated & ~at_own_goal)
+    return tf.where(relabelled, earned, rewards), (relabelled & ends) | (~relabelled & terminated)

@@ -1,6 +1,6 @@
 """The steps that a replay holds, in variables that the compiled loop writes and reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,8 @@ from tfrl.spaces.spaces import Observation, Spaces
 class Storage:
     """Keeps the newest `capacity` steps, in one ring for each of `lanes` environments.
 
-    A step's time counts the steps that its lane took before it. Its row is where it is stored.
+    A lane holds one environment's steps in order. A step's time is how many steps its lane was
+    given before it, and its row is where it is stored.
     The images named in `stacks` are stored frame by frame, from rollouts of up to `most_steps`.
     """
 
@@ -26,14 +27,15 @@ class Storage:
         lanes: int = 1,
         *,
         extras: Mapping[str, tf.TensorSpec] | None = None,
+        info: Sequence[str] = (),
         stacks: Mapping[str, Stack] | None = None,
         most_steps: int = 1,
     ) -> None:
         self.lanes, self.lane_size, self.most_steps = lanes, capacity // lanes, most_steps
         # One more row takes the writes of steps that are not valid.
         self.spare_row = self.lane_size * lanes
-        stacks = stacks or {}
-        specs = experience_specs(spaces, self.spare_row + 1, extras)
+        self.stacks = stacks = stacks or {}
+        specs = experience_specs(spaces, self.spare_row + 1, extras, info)
         numbers = dict.fromkeys(stacks, tf.TensorSpec([self.spare_row + 1], tf.int64))
         seen = specs.observation | numbers
         specs = specs._replace(observation=seen, next_observation=seen, valid=())
@@ -86,6 +88,21 @@ class Storage:
         lanes = rows % self.lanes
         newest = tf.gather(self.written(), lanes) - 1
         return lanes, newest - (newest - rows // self.lanes) % self.lane_size
+
+    def held_rows(self) -> np.ndarray:
+        """The row of every step that is held: lane after lane, each from its oldest step."""
+        spans = enumerate(zip(self.oldest().numpy(), self.written().numpy(), strict=True))
+        return np.concatenate([self.rows(lane, np.arange(*span)) for lane, span in spans])
+
+    def read(self, rows: tf.Tensor) -> Experience:
+        """The steps in `rows`, which may have any shape."""
+        columns = self.columns
+        plain = columns._replace(observation=(), next_observation=())
+        return tf.nest.map_structure(lambda column: column.gather(rows), plain)._replace(
+            observation=self.observations(columns.observation, rows),
+            next_observation=self.observations(columns.next_observation, rows),
+            valid=tf.ones(rows.shape, tf.bool),
+        )
 
     def add(self, rollout: Experience) -> tuple[tf.Tensor, tf.Tensor]:
         """Store the valid steps of a rollout, [T, lanes]. Returns their times and their rows."""

@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.batches.experience import Decision, Experience, experience_specs
+from tfrl.envs import checks
 from tfrl.envs.compiled.simulator import Simulator
-from tfrl.envs.info import InfoMetrics, InfoTracker
+from tfrl.envs.info import InfoMetrics, InfoTracker, with_keys
 from tfrl.envs.python.bridge import Bridge, Outcome
+from tfrl.errors import InputError
 from tfrl.ops import noise
 from tfrl.runtime import control
 from tfrl.runtime.buffer import Buffer, widened
@@ -18,6 +20,9 @@ from tfrl.spaces.spaces import Observation
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import GraphInfoTracker
+
+# A key of `info` that none of this many episodes has given is taken for a mistake.
+_EPISODES_TO_GIVE_A_KEY = 10
 
 
 class _Carried(NamedTuple):
@@ -37,7 +42,11 @@ def extras_of(learner: Learner) -> dict[str, tf.TensorSpec]:
     return {name: tf.TensorSpec(value.shape[1:], value.dtype) for name, value in extras.items()}
 
 
-def _experience(observation: Observation, decision: Decision, outcome: Outcome) -> Experience:
+def _experience(
+    observation: Observation, decision: Decision, outcome: Outcome, keys: Sequence[str]
+) -> Experience:
+    """`keys` name the last columns of the outcome's info."""
+    info: tf.Tensor = outcome.info
     return Experience(
         observation,
         decision.action,
@@ -47,6 +56,7 @@ def _experience(observation: Observation, decision: Decision, outcome: Outcome) 
         outcome.next_observation,
         outcome.valid,
         dict(decision.extras),
+        {key: tf.cast(info[:, 0, at], tf.float32) for at, key in enumerate(keys, -len(keys))},
     )
 
 
@@ -61,17 +71,17 @@ class GraphCollector:
         self, learner: Learner, simulator: Simulator, steps: int, quota: int | None
     ) -> None:
         self._learner, self._simulator, self._steps, self._quota = learner, simulator, steps, quota
-        self.specs = experience_specs(learner.spaces, simulator.num_envs, extras_of(learner))
+        self._keys = keys = learner.batch_spec().info
+        simulator.require_info(f"{type(learner).__name__} learns from", keys)
+        self.specs = experience_specs(learner.spaces, simulator.num_envs, extras_of(learner), keys)
         self._carried = tf.nest.map_structure(Buffer, self._start(tf.constant(0, tf.int64)))
         self.info: GraphInfoTracker | None = None
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
         simulator = self._simulator
-        simulator.track_info(info_metrics)
-        if simulator.info_metrics:
-            self.info = GraphInfoTracker(simulator.info_metrics, simulator.num_envs)
-        else:
-            self.info = None
+        simulator.track_info(with_keys(info_metrics, self._keys))
+        logged = simulator.info_metrics[: len(simulator.info_metrics) - len(self._keys)]
+        self.info = GraphInfoTracker(logged, simulator.num_envs) if logged else None
 
     @property
     def state(self) -> State:
@@ -102,7 +112,7 @@ class GraphCollector:
             decision = learner.explore(seen, memory, noise.split(policy_seed, rows))
             action = learner.spaces.actions.to_env(decision.action)
             world, outcome = control.fused(lambda: self._simulator.step(world, action, env_seed))
-            taken = _experience(seen, decision, outcome)
+            taken = _experience(seen, decision, outcome, self._keys)
             if self.info:
                 self.info.add(outcome.info, taken.ended & (ends < quota) if quota else taken.ended)
             if decision.state is not None:
@@ -147,7 +157,9 @@ class BridgeCollector:
         self, learner: Learner, bridge: Bridge, steps: int, quota: int | None, execution: Execution
     ) -> None:
         self._learner, self._bridge, self._steps, self._quota = learner, bridge, steps, quota
-        self.specs = experience_specs(learner.spaces, bridge.num_envs, extras_of(learner))
+        self._keys = keys = learner.batch_spec().info
+        self._never_given, self._episodes = np.ones(len(keys), bool), 0
+        self.specs = experience_specs(learner.spaces, bridge.num_envs, extras_of(learner), keys)
         self.state: State = {}
         self._names = sorted(self.specs.observation)
         self._layouts = [
@@ -157,11 +169,14 @@ class BridgeCollector:
         self._act = execution.compile(self._choose)
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
-        self._bridge.track_info(info_metrics)
+        self._tracked = with_keys(info_metrics, self._keys)
+        self._bridge.track_info(self._tracked)
         self.info = InfoTracker(info_metrics, self._bridge.num_envs)
 
     def restart(self) -> None:
         self.info.drop()
+        if self._keys:  # A score that borrowed the bridge has chosen other keys.
+            self._bridge.track_info(self._tracked)
         self._observation = self._bridge.reset(int(self._learner.seeds.next()) % 2**31)
         size = self._learner.exploration_size
         self._memory = [np.zeros((self._bridge.num_envs, size), np.float32)] if size else []
@@ -179,7 +194,8 @@ class BridgeCollector:
             outcome = self._bridge.step(env_action)
             reached = [outcome.next_observation[name] for name in self._names]
             flags = (outcome.reward, outcome.terminated, outcome.truncated)
-            row = (*seen, action, *flags, *reached, outcome.valid, *extras)
+            info = self._info_values(outcome) if self._keys else ()
+            row = (*seen, action, *flags, *reached, outcome.valid, *extras, *info)
             for column, values in zip(columns, row, strict=True):
                 column[time] = values
             self._observation, ended = outcome.observation, outcome.terminated | outcome.truncated
@@ -190,10 +206,32 @@ class BridgeCollector:
             self.info.add(outcome.info, ended & (finished < quota) if quota else ended)
             if quota and (finished := finished + ended).min() >= quota:
                 break
+        if self._episodes >= _EPISODES_TO_GIVE_A_KEY:
+            self.require_info()
         return columns
+
+    def require_info(self) -> None:
+        """Raise if the algorithm learns from a key of info that no step has given."""
+        if self._never_given.any():
+            raise InputError(
+                f"{type(self._learner).__name__} learns from "
+                f"info[{self._keys[self._never_given.argmax()]!r}], which no step has given. If "
+                "the name is right, give it at every step, as 0 where there is nothing to report."
+            )
 
     def rollout(self, gathered: Sequence[tf.Tensor]) -> Experience:
         return tf.nest.pack_sequence_as(self.specs, list(gathered))
+
+    def _info_values(self, outcome: Outcome) -> np.ndarray:
+        """[keys, environments]."""
+        self._episodes += np.count_nonzero(outcome.terminated | outcome.truncated)
+        if outcome.info is None:
+            return np.zeros((len(self._keys), self._bridge.num_envs))
+        values, given = outcome.info[..., -len(self._keys) :].transpose(1, 2, 0)
+        self._never_given &= ~given.any(axis=1)
+        for key, column in zip(self._keys, values, strict=True):
+            checks.require_finite(f"info[{key!r}]", column)
+        return values
 
     def _choose(self, *arrays: tf.Tensor) -> list[tf.Tensor]:
         learner, rows = self._learner, self._bridge.num_envs

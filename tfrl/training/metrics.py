@@ -121,6 +121,7 @@ class GraphInfoTracker:
         self.tally = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
     def add(self, noted: tf.Tensor, ended: tf.Tensor) -> None:
+        noted = noted[..., : len(self._info_metrics)]
         tally, given = info.Tally(*tf.unstack(self.tally)), noted[:, 1] > 0
         tally = info.advance(tf, tally, self._info_metrics, noted[:, 0], given, ended[:, None])
         self.tally.assign(tf.stack(tally))

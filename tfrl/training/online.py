@@ -24,6 +24,8 @@ from tfrl.training.loop import Batch, Loop
 from tfrl.training.metrics import EpisodeTracker
 from tfrl.training.replays import Replays
 
+_ROWS_CHECKED_AT_ONCE = 4096
+
 
 class OnlineLoop(Loop):
     """A rollout has `steps` of each environment, or ends when each has played `quota` episodes."""
@@ -67,7 +69,9 @@ class OnlineLoop(Loop):
             self.restart()
 
     def explain_gaps(self, logs: dict[str, float]) -> None:
-        """Say why any of an epoch's `logs` is NaN, where the cause is not plain."""
+        """At an epoch's end, report any key of info and any return that it has not seen."""
+        if isinstance(self.collector, BridgeCollector):
+            self.collector.require_info()
         if isinstance(self.metrics.info, InfoTracker):
             self.metrics.info.warn_of_missing_keys()
         if not logs["episodes"] and not self.envs.time_limit:
@@ -103,9 +107,9 @@ class OnlineLoop(Loop):
         self.count(_steps_in(rollout))
         discounted_returns = control.fused(lambda: self.tracker.record(rollout, self.metrics))
         if isinstance(self.envs, Simulator):
-            self._note_faults(self.envs.faults(rollout.observation))
+            self._note_faults(self._faults_in(self.envs, rollout))
         elif self.envs.replaces_workers:
-            # Only now, so that the part of an episode is not reported as a whole one.
+            # After the episodes are counted, so that a cut one is not logged as a whole one.
             rollout = _cut_before_losses(rollout)
         self.learn(rollout, discounted_returns)
 
@@ -117,10 +121,14 @@ class OnlineLoop(Loop):
         if isinstance(self.envs, Bridge):
             self.envs.close()
 
+    def _faults_in(self, simulator: Simulator, rollout: Experience) -> dict[str, tf.Tensor]:
+        return simulator.faults(rollout.observation)
+
     def _note_faults(self, faults: dict[str, tf.Tensor]) -> None:
+        """A compiled graph cannot raise, so it keeps the first fault's number for `run`."""
         self._faults = list(faults)
         for number, occurred in enumerate(faults.values(), 1):
-            first = occurred & tf.equal(self._first_fault, 0)
+            first = tf.reduce_any(occurred) & tf.equal(self._first_fault, 0)
             self._first_fault.assign_add(number * tf.cast(first, tf.int64))
 
 
@@ -174,9 +182,10 @@ class ReplayLoop(OnlineLoop):
         super().__init__(learner, execution, envs, learner.config.rollout_steps)
         self.replays, self.replay = replays, replays.open(envs)
         if self.in_graph and learner.config.updates_per_step < 1:
-            # Compiled steps cost so little that a batch is measured by its updates.
+            # Compiled steps cost so little that callbacks are paced by the updates.
             self.steps_per_batch = round(self.steps_per_batch / learner.config.updates_per_step)
-        self._goals = None
+        self._goals: Goals | None = None
+        self._checked_contents: object = None
         self._fuses_updates = False
         if self.replay.hindsight:
             self._goals = Goals(envs.find, learner.spaces, self.in_graph)
@@ -200,10 +209,18 @@ class ReplayLoop(OnlineLoop):
             if (rollout.truncated[0] & ~rollout.valid[0]).any():
                 # The lost worker's last step is already stored.
                 self.replay.storage.end_episodes()
+        if self._goals:
+            rollout = self.collector.rollout(columns)
+            if rollout.valid.any():
+                real = tf.nest.map_structure(lambda column: column[rollout.valid], rollout)
+                self._goals.check(real, "The environment gave")
         return columns
 
     def run(self, until: int, most_iterations: int) -> int:
+        if self._goals and self._checked_contents != self._contents():
+            self._check_stored_goals(self._goals)
         steps, storage = super().run(until, most_iterations), self.replay.storage
+        self._checked_contents = self._goals and self._contents()
         if storage.pools:
             room = np.minimum(storage.written(), storage.lane_size).sum()
             if np.sum(storage.written() - storage.oldest()) < room / 2:
@@ -230,6 +247,21 @@ class ReplayLoop(OnlineLoop):
                 control.fused(lambda: self.replays.report(batch, errors))
 
         control.repeat(control.fused(store), update)
+
+    def _faults_in(self, simulator: Simulator, rollout: Experience) -> dict[str, tf.Tensor]:
+        of_goals = self._goals.faults(control.merge_leading_axes(rollout)) if self._goals else {}
+        return super()._faults_in(simulator, rollout) | of_goals
+
+    def _contents(self) -> object:
+        """What changes when steps come from a log or a checkpoint, and not from this loop."""
+        return self.replay.refills, int(self.replay.written()), self.replays.log
+
+    def _check_stored_goals(self, goals: Goals) -> None:
+        for replay in filter(None, (self.replay, self.replays.log)):
+            rows = replay.storage.held_rows()
+            for first in range(0, len(rows), _ROWS_CHECKED_AT_ONCE):
+                steps = replay.storage.read(tf.constant(rows[first:][:_ROWS_CHECKED_AT_ONCE]))
+                goals.check(tf.nest.map_structure(np.asarray, steps), "The replay holds")
 
     def _learn(self, batch: Batch) -> Logs:
         learn = super()._learn

@@ -31,7 +31,7 @@ _Pairs = tuple[Observation, Observation]
 
 
 class Replays:
-    """They outlive loops, so that a change of environment or of `compile` keeps them."""
+    """The replay and the log outlive a loop, so a new environment or `compile` keeps them."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
@@ -64,14 +64,14 @@ class Replays:
         if config.dataset_share:
             self.log = self.make_log(steps)
             return
-        self._refuse_extras()
+        self.require_learnable_from_log()
         inside = np.flatnonzero(~np.asarray(steps.ended))[:64]
         pairs = control.take((steps.observation, steps.next_observation), inside)
         lanes = self.replay.storage.lanes if self.replay else config.num_envs
         self._replay_for(lanes, lambda: pairs).fill(steps)
 
     def make_log(self, steps: Experience) -> Log:
-        self._refuse_extras()
+        self.require_learnable_from_log()
         return Log(self._learner.spaces, steps, self.spec, self._learner.config.gamma)
 
     def written(self) -> tf.Tensor:
@@ -104,36 +104,36 @@ class Replays:
         shares = [(self.replay, size - logged), (self.log, logged)]
         return [(replay, rows) for replay, rows in shares if replay and rows]
 
-    def _refuse_extras(self) -> None:
-        if names := list(extras_of(self._learner)):
-            raise InputError(
-                f"{type(self._learner).__name__} records {', '.join(names)} as it acts, which a "
-                "dataset does not hold."
-            )
+    def require_learnable_from_log(self) -> None:
+        name = type(self._learner).__name__
+        if extras := ", ".join(extras_of(self._learner)):
+            raise InputError(f"{name} records {extras} as it acts, which a dataset does not hold.")
+        if keys := ", ".join(f"info[{key!r}]" for key in self.spec.info):
+            raise InputError(f"{name} learns from {keys}, which a dataset does not hold.")
 
     def _replay_for(self, lanes: int, probe: Callable[[], _Pairs]) -> Replay:
-        config, spaces = self._learner.config, self._learner.spaces
-        if self.replay is None:
-            if config.replay_capacity < lanes * config.rollout_steps:
-                raise InputError(
-                    "`replay_capacity` must be at least `num_envs` times `rollout_steps`."
-                )
-            if getattr(self.spec, "hindsight_goals", 0):
-                require_goals(spaces)
-            storage = Storage(
-                spaces,
-                config.replay_capacity,
-                lanes,
-                extras=extras_of(self._learner),
-                stacks=_stacks(spaces, config.replay_capacity, probe),
-                most_steps=config.rollout_steps,
-            )
-            self.replay = Replay(storage, self.spec, config.gamma)
-        if (made_for := self.replay.storage.lanes) != lanes:
-            raise InputError(
-                f"The replay was made for {made_for} environments side by side, not {lanes}."
-            )
-        return self.replay
+        """The replay, with a lane for each of `lanes` environments and all the steps it had."""
+        config, spaces, old = self._learner.config, self._learner.spaces, self.replay
+        if old and old.storage.lanes == lanes:
+            return old
+        if config.replay_capacity < lanes * config.rollout_steps:
+            raise InputError("`replay_capacity` must be at least `num_envs` times `rollout_steps`.")
+        if getattr(self.spec, "hindsight_goals", 0):
+            require_goals(spaces)
+        storage = Storage(
+            spaces,
+            config.replay_capacity,
+            lanes,
+            extras=extras_of(self._learner),
+            info=self.spec.info,
+            stacks=old.storage.stacks if old else _stacks(spaces, config.replay_capacity, probe),
+            most_steps=config.rollout_steps,
+        )
+        replay = Replay(storage, self.spec, config.gamma)
+        if old:
+            replay.copy_from(old.storage)
+        self.replay = replay
+        return replay
 
 
 def _stacks(spaces: Spaces, capacity: int, probe: Callable[[], _Pairs]) -> dict[str, Stack]:

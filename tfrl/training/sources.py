@@ -94,6 +94,7 @@ def _open_logged(
     _require_same_masking(learner, "action_masks" in first)
     if not learner.built:
         learner.build(stream.infer_spaces(first))
+    replays.require_learnable_from_log()
     _fit_normalizers(learner, from_logged(learner.spaces, first))
     return StreamLoop(learner, how(), rows, spec.size)
 

@@ -1,6 +1,7 @@
 """Running a `TensorEnv` as a batch of environments: endless in training, or once for a score."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -39,14 +40,15 @@ class Simulator:
         """The environment's own method of this name, or None."""
         return getattr(self.env, name, None)
 
+    def require_info(self, who_asks: str, keys: Iterable[str]) -> None:
+        for key in keys:
+            if key not in self.info_keys:
+                has = ", ".join(map(repr, self.info_keys)) or "no keys"
+                raise InputError(f"{who_asks} {key!r}, but the environment's info has {has}.")
+
     def track_info(self, info_metrics: InfoMetrics) -> None:
-        """Outcomes will hold those of `info_metrics` that are left in `self.info_metrics`."""
-        for metric in info_metrics:
-            if metric.key not in self.info_keys and metric != SUCCESS:
-                raise InputError(
-                    f"`log_info` names {metric.key!r}, but the environment's info has "
-                    f"{', '.join(map(repr, self.info_keys)) or 'no keys'}."
-                )
+        """Choose the keys of `info` that outcomes hold. Only the success rate may be absent."""
+        self.require_info("`log_info` names", (m.key for m in info_metrics if m != SUCCESS))
         self.info_metrics = tuple(metric for metric in info_metrics if metric.key in self.info_keys)
 
     def step(self, carried: Any, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Outcome]:
@@ -71,7 +73,7 @@ class Simulator:
         return (state, age), outcome
 
     def faults(self, seen: Observation) -> dict[str, tf.Tensor]:
-        """Whether each of the faults that a graph cannot raise occurs in `seen`, by its message."""
+        """Where in `seen` each fault occurs that a graph cannot raise, by its message."""
         found = {}
         if self.spaces.masked:
             found[f"an {MASK} that allows no action"] = self._allows_nothing(seen)
@@ -80,7 +82,7 @@ class Simulator:
                 choice = tf.cast(seen[name], tf.int64) - np.asarray(leaf.start, np.int64)
                 count = np.asarray(leaf.nvec if leaf.shape else leaf.n, np.int64)  # type: ignore[union-attr]
                 found[f"an {name} outside its space, {leaf}"] = (choice < 0) | (choice >= count)
-        return {message: tf.reduce_any(where) for message, where in found.items()}
+        return found
 
     def _inspect(self, state: Nested) -> None:
         """See what the environment offers, and check its first observations."""
@@ -110,7 +112,7 @@ class Simulator:
             return None
         info, spec = self.env.info(state), tf.TensorSpec([self.num_envs], tf.float64)
         values = tf.stack(
-            [self._checked(w.key, info[w.key], spec) for w in self.info_metrics], axis=-1
+            [self._checked(m.key, info[m.key], spec) for m in self.info_metrics], axis=-1
         )
         return tf.stack([values, tf.ones_like(values)], axis=1)
 
@@ -135,7 +137,7 @@ class ScoringBridge(Bridge):
         super().track_info(info_metrics)
         self._offered = [metric.key in self._simulator.info_keys for metric in info_metrics]
         self._simulator.track_info(
-            tuple(w for w in info_metrics if w.key in self._simulator.info_keys)
+            tuple(m for m in info_metrics if m.key in self._simulator.info_keys)
         )
         self._advance = tf.function(self._simulator.advance, autograph=False)
 
