@@ -18,7 +18,6 @@ lint: .venv/dev
 # DATA names the folder of the public data files; see docs/scores.md.
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.speed --rows=throughput,images,time_to_score $(if $(DATA),--dataset="$(DATA)/pendulum_expert.npz")
-	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.bodies
 	$(BIN)/python -m benchmarks.replay
 	$(BIN)/python -m benchmarks.checkpoints

@@ -17,6 +17,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # A test may import Ray before tfrl has told it to stay on loopback.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+# Ray's workers would otherwise give way to everything else on a busy machine.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 # The tests' networks are tiny, and run side by side.

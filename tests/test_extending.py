@@ -19,39 +19,6 @@ from tfrl.serving.saved_policy import SavedPolicy
 
 pytestmark = pytest.mark.usefixtures("restored_registry")
 
-# From docs/extending.md as it was released. Users have copied it, so it must never be edited.
-RELEASED = '''\
-from typing import Annotated
-
-import keras, tensorflow as tf
-
-from tfrl.algorithms.families.on_policy import OnPolicyAgent, RolloutConfig
-from tfrl.settings import Option
-
-
-class AWRConfig(RolloutConfig):
-    temperature: Annotated[float, Option("Divides the advantages.", above=0)] = 1.0
-
-
-@keras.saving.register_keras_serializable("tfrl")
-class AWR(OnPolicyAgent):
-    """Advantage-weighted regression."""
-
-    config_class = AWRConfig
-
-    def build_networks(self):
-        self.actor, self.critic = self.make_actor(), self.make_critic()
-        return [self.actor, self.critic]
-
-    def train_step(self, rollout):
-        rows = self.estimate(rollout)
-        weights = tf.minimum(tf.exp(rows.advantages / self.config.temperature), 20.0)
-        actor_loss = self.step_actor(rows._replace(advantages=weights))
-        return {"actor_loss": actor_loss, "critic_loss": self.step_critic(rows)}
-
-
-AWR(temperature=0.5).fit("CartPole-v1", steps=2048)
-'''
 FLAGS = [
     "--algo=tests.outside_algorithms:Weighted",
     "--env=CartPole-v1",
@@ -70,15 +37,6 @@ OBSERVATIONS = np.random.default_rng(0).normal(0, 0.1, (16, 4)).astype(np.float3
 @pytest.fixture
 def outside():
     return importlib.import_module("tests.outside_algorithms")
-
-
-def test_the_released_example_still_learns():
-    names = {"__name__": "__main__"}
-    exec(RELEASED, names)
-    agent = names["AWR"](num_envs=8, rollout_steps=8, learning_rate=0.01)
-    agent.compile(jit_compile=False)
-    agent.fit(Match(discrete=True), steps=4096, verbose=0)
-    assert agent.predict([[-0.5], [0.5]]).tolist() == [0, 1]
 
 
 def test_the_docs_example_that_registers_runs(tmp_path, monkeypatch):

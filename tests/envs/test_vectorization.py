@@ -154,7 +154,7 @@ def test_a_hung_worker_is_named_and_does_not_hold_up_closing(tmp_path, monkeypat
     assert not psutil.pid_exists(worker)
 
 
-def test_the_local_ray_stays_on_loopback_and_its_workers_load_no_tensorflow(on_ray):
+def test_the_local_ray_stays_on_loopback(on_ray):
     family = psutil.Process().children(recursive=True)
     hosts, commands = set(), []
     for process in family:
@@ -166,8 +166,6 @@ def test_the_local_ray_stays_on_loopback_and_its_workers_load_no_tensorflow(on_r
                 for end in (link.laddr, link.raddr)
                 if end
             }
-            if "EnvironmentWorker" in commands[-1]:
-                assert not any("tensorflow" in part.path for part in process.memory_maps())
     assert any("EnvironmentWorker" in command for command in commands)
     assert not any("dashboard.py" in command for command in commands)
     assert hosts

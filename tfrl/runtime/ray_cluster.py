@@ -26,8 +26,8 @@ def is_local(address: str | None) -> bool:
 
 
 def require_installed(extra: str, needed_for: str) -> None:
-    """Without importing Ray."""
-    if sys.modules.get("ray", True) is None or not importlib.util.find_spec("ray"):
+    """Name the missing extra, without importing Ray before its mode is chosen."""
+    if not importlib.util.find_spec("ray"):
         raise extras.missing(needed_for, extra)
 
 

@@ -1,7 +1,7 @@
 """A sweep's unfinished trials, run on Ray Tune.
 
 Tune places trials, reuses workers and retries a trial whose worker died. Its own saved state is
-thrown away: sweep.json and the run folders say all there is to know.
+thrown away: a sweep resumes from sweep.json and the run folders alone.
 """
 
 import collections
@@ -13,7 +13,6 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import keras
 from ray import tune
@@ -112,6 +111,7 @@ class Dispatcher(tune.search.Searcher):
         self._log(f"[{self._total - self.remaining}/{self._total}] {trial.name}: {news}")
 
     def save(self, checkpoint_path: str) -> None:
+        """Tune expects a file here. There is no state to put in it."""
         Path(checkpoint_path).touch()
 
 
@@ -138,6 +138,7 @@ def run_trials(
         f"{dispatcher.remaining} trials to run, up to {at_once} at a time, in {folder}, "
         f"on the {resources.device.upper()}"
     )
+    os.environ |= _TUNE_SWITCHES
     stopper = StopOnSignal()
     # Tune's scratch folder has to be where every node sees it.
     scratch = folder.absolute() / ".tune"
@@ -160,7 +161,6 @@ def run_trials(
     )
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        stack.enter_context(mock.patch.dict(os.environ, _TUNE_SWITCHES))
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, stopper.note))
         tuner.fit()

@@ -1,6 +1,6 @@
 """Copies of a Gymnasium environment, stepped one after another into an array of records.
 
-The same code runs in the training process, in subprocesses and on Ray, so it loads no TensorFlow.
+The same code runs in the training process, in subprocesses and on Ray.
 """
 
 import contextlib

@@ -10,71 +10,59 @@ import time
 import warnings
 import weakref
 from multiprocessing.connection import Connection
-from typing import Protocol
 
 import cloudpickle
 import numpy as np
 
 from tfrl.envs.python import remote_errors, subprocesses
 from tfrl.envs.python.copies import EnvInterface, Maker, named
-from tfrl.envs.python.ray_actors import Driver, Progress, light_import
+from tfrl.envs.python.ray_actors import Driver, Progress
 from tfrl.errors import TfrlError
 from tfrl.runtime import ray_cluster
 from tfrl.spaces.leaves import Nested
 
 _CLOSING_SECONDS = 20.0
-_FLEETS = itertools.count()
+_GROUP_NUMBERS = itertools.count()
 _RELAYS: "weakref.WeakValueDictionary[str | None, _Relay]" = weakref.WeakValueDictionary()
-_RELAY_PROGRAM = """
-import pickle, sys
-from multiprocessing.connection import Connection
-connection = Connection(int(sys.argv[1]))
-sys.path[:] = connection.recv()
-connection.recv()()
-from tfrl.envs.python.ray_actors import relay
-relay(connection)
-"""
-
-
-class _Asks(Protocol):
-    def ask(self, method: str, *arguments: object) -> Nested:
-        """Call a method of `Driver`."""
+_RELAY_PROGRAM = "from tfrl.envs.python.ray_actors import relay; relay({descriptor})"
 
 
 class _Relay:
     """A process that is Ray's driver in this one's place.
 
-    Ray takes over SIGTERM, ends a driver whose cluster has gone, and settles on a network
-    interface as it is first imported. Apart, none of that touches the run.
+    Ray takes over its driver's SIGTERM, ends a driver whose cluster has gone, and chooses a network
+    interface as it is imported. A run must outlive the first two, to save its checkpoint.
     """
 
     def __init__(self, address: str | None) -> None:
         ray_cluster.require_installed("ray", 'An environment with `vectorization="ray"`')
         ours, theirs = socket.socketpair()
+        # TensorFlow would otherwise announce oneDNN once more, on this process's terminal.
+        variables = {"TF_ENABLE_ONEDNN_OPTS": "0", **os.environ}
+        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-c", _RELAY_PROGRAM, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", _RELAY_PROGRAM.format(descriptor=theirs.fileno())],
                 stdin=subprocess.DEVNULL,
+                env=variables,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
         self._connection, self._asking = Connection(ours.detach()), False
-        self._end = weakref.finalize(self, _end, process, self._connection, os.getpid())
-        self._connection.send([os.path.abspath(folder) for folder in sys.path])  # noqa: PTH100
-        self._connection.send_bytes(cloudpickle.dumps(light_import()))
-        self.ask("connect", address)
+        weakref.finalize(self, _end, process, self._connection, os.getpid())
+        self.ask(address)
 
     @property
     def usable(self) -> bool:
         """False once an exchange was broken off, since its answer may still come."""
         return not self._asking
 
-    def ask(self, method: str, *arguments: object) -> Nested:
+    def ask(self, *request: object) -> Nested:
         try:
             if self._asking:
                 raise EOFError
             self._asking = True
-            self._connection.send((method, arguments))
+            self._connection.send(request)
             succeeded, answer = self._connection.recv()
         except (EOFError, OSError) as error:
             raise TfrlError("The connection to Ray was lost, and its workers with it.") from error
@@ -88,7 +76,7 @@ def _end(process: subprocess.Popen, connection: Connection, owner: int) -> None:
     if os.getpid() != owner:
         return
     with contextlib.suppress(OSError):
-        # Not left to the pipe's closing, since a process that was forked since holds it too.
+        # Closing the socket is not enough, because a forked child may hold it open too.
         connection.send(None)
     try:
         process.wait(_CLOSING_SECONDS)
@@ -97,7 +85,7 @@ def _end(process: subprocess.Popen, connection: Connection, owner: int) -> None:
     connection.close()
 
 
-def _driver(address: str | None) -> _Asks:
+def _driver(address: str | None) -> Driver | _Relay:
     """A program that has started Ray itself, as a sweep's trial has, uses that Ray."""
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
         return Driver()
@@ -123,11 +111,11 @@ class RayCopies:
         self.records = np.zeros(count, interface.record)
         # Kept after `close`, so that a run's final score need not start Ray again.
         self._driver = _driver(address)
-        self._fleet = next(_FLEETS)
-        self._close = weakref.finalize(self, _close, self._driver, self._fleet)
+        self._group = next(_GROUP_NUMBERS)
+        self._close = weakref.finalize(self, _close, self._driver, self._group)
         try:
             self._driver.ask(
-                "open", self._fleet, cloudpickle.dumps((make, interface)), count, workers
+                self._group, "open", cloudpickle.dumps((make, interface)), count, workers
             )
             self.run("start")
         except BaseException:
@@ -140,14 +128,14 @@ class RayCopies:
         late: list[slice] = [slice(0, len(self.records))]
         patient_until = time.monotonic() + subprocesses.PATIENCE_SECONDS
         try:
-            progress: Progress = self._driver.ask("begin", self._fleet, method, arguments)
+            progress: Progress = self._driver.ask(self._group, "begin", method, arguments)
             while late := self._take(progress):
                 if time.monotonic() > patient_until:
                     patient_until, waited = np.inf, subprocesses.PATIENCE_SECONDS
                     warnings.warn(
                         f"{_who(late)} has been in its {method} for {waited:g} s.", stacklevel=1
                     )
-                progress = self._driver.ask("wait", self._fleet)
+                progress = self._driver.ask(self._group, "wait")
         except KeyboardInterrupt as stop:
             stop.add_note(f"{_who(late)} had not finished its {method}.")
             raise
@@ -168,9 +156,9 @@ class RayCopies:
         return progress.late
 
 
-def _close(driver: _Asks, fleet: int) -> None:
+def _close(driver: Driver | _Relay, group: int) -> None:
     with contextlib.suppress(TfrlError):
-        driver.ask("close", fleet)
+        driver.ask(group, "close")
 
 
 def _who(shares: list[slice]) -> str:
