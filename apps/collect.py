@@ -11,7 +11,7 @@ from tfrl.datasets.saving import check_destination, save_dataset
 from tfrl.errors import InputError
 from tfrl.runs.behaviour import open_logging_policy
 from tfrl.runs.collecting import collect
-from tfrl.runs.policies import with_recorded_env
+from tfrl.runs.recorded import as_trained, recorded_task
 from tfrl.runs.settings import DeviceSettings, EnvSettings
 from tfrl.runtime import devices
 from tfrl.settings import Option
@@ -19,6 +19,7 @@ from tfrl.settings import Option
 
 class Settings(EnvSettings, DeviceSettings):
     model: Annotated[str, Option('A .keras file, a SavedModel, a URL, or "random".')] = "random"
+    trust: Annotated[bool, Option("Let the model's file name code to import and run.")] = False
     steps: Annotated[int, Option("Transitions to collect.", 1)] = 10_000
     out: Annotated[
         str | None,
@@ -41,8 +42,8 @@ def main(_: list[str]) -> None:
         raise InputError("--out is needed, for example --out=log.npz.")
     devices.take(settings.device)
     if settings.model != "random":
-        given = _flags.given(Settings)
-        settings = with_recorded_env(settings, given, settings.model, _program.remark)
+        task = recorded_task(settings.model, settings.trust)
+        settings = as_trained(settings, _flags.given(Settings), task, _program.remark)
     env = settings.env_config()
     with contextlib.closing(env.make()) as example:
         check_destination(out, example.observation_space)

@@ -16,7 +16,8 @@ from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return
 from tfrl.runs import video
 from tfrl.runs.folder import RunFolder
-from tfrl.runs.policies import open_policy, with_recorded_env
+from tfrl.runs.policies import open_policy
+from tfrl.runs.recorded import as_trained, recorded_task
 from tfrl.runs.settings import DatasetSettings, DeviceSettings
 from tfrl.runtime import devices
 from tfrl.settings import Option
@@ -25,6 +26,7 @@ from tfrl.training import evaluation
 
 class Settings(DatasetSettings, DeviceSettings):
     model: Annotated[str | None, Option("A .keras file, a SavedModel, or a server's URL.")] = None
+    trust: Annotated[bool, Option("Let the model's file name code to import and run.")] = False
     episodes: Annotated[int, Option("Episodes to play.", 1)] = 100
     seed: Annotated[int, Option("The first episode's seed.", 0)] = evaluation.SCORING_SEED
     sample: Annotated[bool, Option("Sample actions, in place of the greedy ones.")] = False
@@ -52,8 +54,9 @@ def main(_: list[str]) -> None:
 
 
 def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
+    task = recorded_task(model, settings.trust)
     policy = open_policy(model, settings.sample)
-    settings = with_recorded_env(settings, _flags.given(Settings), model, _program.remark)
+    settings = as_trained(settings, _flags.given(Settings), task, _program.remark)
     env, info_metrics = settings.env_config(), settings.info_metrics
     if settings.video:
         video.check_recordable(env)
@@ -77,7 +80,7 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
 
 
 def estimate(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
-    agent, share = load_agent(model), _share_held_out(model, settings)
+    agent, share = load_agent(model, settings.trust), _share_held_out(model, settings)
     dataset = settings.load_dataset(spaces=agent.spaces)
     lines = [dataset.describe()]
     if share:

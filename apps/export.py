@@ -19,6 +19,7 @@ _FILES = {"litert": ("LiteRT", "tflite"), "onnx": ("ONNX", "onnx")}
 
 class Settings(Config):
     model: Annotated[str | None, Option("A .keras agent.")] = None
+    trust: Annotated[bool, Option("Let the model's file name code to import and run.")] = False
     export_dir: Annotated[
         str | None, Option("Gets the next numbered version, or else MODEL.tflite or MODEL.onnx.")
     ] = None
@@ -31,7 +32,7 @@ def main(_: list[str]) -> None:
     settings = Settings(**_flags.given(Settings))
     if not settings.model or not settings.export_dir:
         raise InputError("--model=FILE.keras and --export_dir=DIR are needed.")
-    directory, agent = Path(settings.export_dir), load_agent(settings.model)
+    directory, agent = Path(settings.export_dir), load_agent(settings.model, settings.trust)
     files.require_writable(directory)
     if settings.format in _FILES:
         name, suffix = _FILES[settings.format]

@@ -224,5 +224,30 @@ class Cue(tfrl.TensorEnv):
         return tf.stack([tf.where(time == 0, cue, 0.0), time / 4], axis=1)
 
 
+class Pays(gymnasium.Env):
+    """Pays `pay` at each step, whatever the action. It takes any other argument too."""
+
+    observation_space = Box(-1, 1, (1,))
+
+    def __init__(self, pay=1, algo=None, **_):
+        self.pay, self.action_space = pay, actions_for(algo)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(-1, 1, 1).astype("f"), {}
+
+    def step(self, action):
+        return self.np_random.uniform(-1, 1, 1).astype("f"), self.pay, False, False, {}
+
+
+class Negate(gymnasium.ObservationWrapper):
+    def __init__(self, env, token=None):
+        super().__init__(env)
+
+    def observation(self, observation):
+        return -observation
+
+
+gymnasium.register("Pays-v0", Pays, max_episode_steps=4)
 gymnasium.register("Faulty-v0", Faulty)
 gymnasium.register("Counter-v0", Counter)

@@ -6,6 +6,7 @@ from tfrl.runtime import preload  # noqa: F401
 # isort: split
 from tfrl.agent.agent import Agent
 from tfrl.agent.config import AgentConfig
+from tfrl.agent.loading import load_agent
 from tfrl.agent.registry import register
 from tfrl.algorithms.a2c import A2C
 from tfrl.algorithms.bc import BC
@@ -97,6 +98,7 @@ __all__ = [
     "enable_compile_cache",
     "estimate_return",
     "hold_out",
+    "load_agent",
     "load_dataset",
     "noise",
     "register",

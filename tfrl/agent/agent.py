@@ -16,7 +16,7 @@ import tensorflow as tf
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from tfrl.agent import inspection, optimizers, presets, transfer
+from tfrl.agent import inspection, keras_files, optimizers, presets, transfer
 from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import AgentConfig
 from tfrl.agent.optimizers import Choices, LinkedOptimizer, OptimizerChoice
@@ -24,7 +24,7 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info
 from tfrl.envs.making import Env, spaces_of
-from tfrl.envs.record import EnvRecord
+from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
 from tfrl.networks import backend
@@ -40,7 +40,7 @@ from tfrl.training.epochs import check_finite
 from tfrl.training.sources import Source
 from tfrl.training.trainer import Trainer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Agent(Algorithm):
@@ -72,7 +72,7 @@ class Agent(Algorithm):
         self._layers_policy = keras.config.dtype_policy().name
         self._choices = Choices()
         self._controllers = functools.cache(lambda masked: Controller(self))
-        self.environment = EnvRecord()
+        self.task = Task()
         self.compile()
 
     @classmethod
@@ -122,7 +122,13 @@ class Agent(Algorithm):
             raise InputError("The agent is already built.")
         backend.require_supported()
         with backend.dtype_policy(self._layers_policy):
-            self._make_parts(spaces_of(env))
+            try:
+                self._make_parts(spaces_of(env))
+            except BaseException:
+                self.task = dataclasses.replace(self.task, spaces=None)
+                raise
+        if not isinstance(env, Spaces):
+            self.task = dataclasses.replace(self.task, has_own_bounds=True)
         self.built = True
         self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self._choices.run_eagerly)
 
@@ -186,18 +192,11 @@ class Agent(Algorithm):
         environment's `info`, whose sums over an episode are logged as `info_KEY`.
         """
         info_metrics = parse_log_info(log_info)
-        env = validation_data if isinstance(x, Dataset | tf.data.Dataset) else x
-        if env is not None:
-            record = EnvRecord.of(env, info_metrics)
-            if validation_data is not None:
-                validation_data = record.applied_to(validation_data)
         validation = (validation_data, validation_episodes, validation_freq)
         private_apis.forget_restored_epoch(self)
         with self.trainer.fitting(
             x, steps, range(initial_epoch, epochs), validation, callbacks or [], info_metrics
         ) as arguments:
-            if env is not None:
-                self.environment = record
             self._warn_of_flat_images()
             history = super().fit(**arguments, verbose=console.verbosity(verbose))
         for prefix in ("", "val_"):
@@ -219,7 +218,9 @@ class Agent(Algorithm):
         The agent then acts as that one does. A fresh critic first learns alone, for
         `critic_warmup_steps`. From an agent of the same class, every network is taken.
         """
-        source = other if isinstance(other, Agent) else keras.saving.load_model(other)
+        source = other if isinstance(other, Agent) else keras_files.read_model(other)
+        if not isinstance(source, Agent):
+            raise InputError(f"{other} holds a {type(source).__name__}, which is no tfrl agent.")
         source.require_built()
         transfer.init_from(self, source, self._given)
         self.trainer.forget_graphs()
@@ -237,14 +238,14 @@ class Agent(Algorithm):
     ) -> float | dict[str, float]:
         """The mean return in Gymnasium, or a dict of "return", "return_std" and "length".
 
-        The dict also holds `log_info`, by default as in the last `fit`. A bare id gets the
-        wrappers and the frame stack that the agent was trained with.
+        The dict also holds `log_info`, by default as in the last `fit`. The id that the agent was
+        trained on means that environment, with its arguments, limit, wrappers and frame stack.
         """
-        info_metrics = (
-            self.environment.info_metrics if log_info is None else parse_log_info(log_info)
+        metrics = self.task.info_metrics if log_info is None else parse_log_info(log_info)
+        policy, env = self.policy(sample), self.task.resolve(x)
+        scores = self.trainer.scorer.score(
+            policy, env, episodes, seed, metrics if return_dict else ()
         )
-        env, info_metrics = self.environment.applied_to(x), info_metrics if return_dict else ()
-        scores = self.trainer.score(self.policy(sample), env, episodes, seed, info_metrics)
         return scores if return_dict else scores["return"]
 
     def predict(
@@ -349,7 +350,7 @@ class Agent(Algorithm):
             "dtype_policy": self._layers_policy,
             "settings": self.config.to_dict(),
             "bodies": keras.saving.serialize_keras_object(dict(self.bodies)),
-            "environment": self.environment.to_dict(),
+            "environment": self.task.to_dict(),
             "schedule_starts": self.clock.starts,
         }
 
@@ -361,8 +362,7 @@ class Agent(Algorithm):
         with backend.dtype_policy(config.get("dtype_policy", "float32")):
             agent = cls(bodies=_load_bodies(config["bodies"]), name=config["name"], **settings)
         agent.clock.starts = dict(config.get("schedule_starts", {}))
-        if "environment" in config:
-            agent.environment = EnvRecord.from_dict(config["environment"])
+        agent.task = Task.from_dict(agent_files.current_task(config.get("environment", {})))
         return agent
 
     def get_build_config(self) -> dict[str, Any] | None:
@@ -430,7 +430,7 @@ class Agent(Algorithm):
 
     def _warn_of_flat_images(self) -> None:
         # The small grids of JAX's suites are meant for dense layers.
-        if self.bodies or str(self.environment.config.env).startswith(ids.JAX_SUITES):
+        if self.bodies or str(self.task.env.env).startswith(ids.JAX_SUITES):
             return
         for name, leaf in self.spaces.leaves.items():
             if looks_like_image(leaf) and not is_image(leaf):

@@ -1,5 +1,6 @@
 """What an algorithm defines, and what it is given to build on."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from tfrl.agent.config import AgentConfig
 from tfrl.agent.factory import NetworkFactory
 from tfrl.batches.experience import Decision
 from tfrl.batches.specs import BatchSpec
+from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.networks import bodies
 from tfrl.networks.network import Inputs, Network, States
@@ -34,6 +36,7 @@ class Algorithm(keras.Model):
     config: Any
     bodies: dict[str, keras.Model]
     clock: Clock
+    task: Task
 
     # What every algorithm defines.
 
@@ -90,6 +93,16 @@ class Algorithm(keras.Model):
     # What it builds on.
 
     @property
+    def spaces(self) -> Spaces:
+        if self.task.spaces is None:
+            raise AttributeError("The agent has no spaces until it is built.")
+        return self.task.spaces
+
+    @spaces.setter
+    def spaces(self, spaces: Spaces) -> None:
+        self.task = dataclasses.replace(self.task, spaces=spaces)
+
+    @property
     def networks(self) -> dict[str, Network]:
         """The networks that have an optimizer, by name."""
         return self._networks()
@@ -132,7 +145,7 @@ class Algorithm(keras.Model):
     def _make_parts(self, spaces: Spaces) -> None:
         """Keras files and format 1's checkpoints depend on the order in which these are made."""
         config = self.config
-        self.spaces: Spaces = spaces
+        self.spaces = spaces
         self.factory = NetworkFactory(config, spaces, self.bodies)
         self.seeds = SeedStream(config.seed)
         self.preprocessor = Preprocessor(

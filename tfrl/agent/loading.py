@@ -1,14 +1,13 @@
 """Saved agents, for commands: loading one, and going on from one with other settings."""
 
-import contextlib
-import json
+import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import keras
 
+from tfrl.agent import keras_files
 from tfrl.agent.agent import Agent
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
@@ -18,26 +17,35 @@ _OF_AN_OPTIMIZER = {
 }
 
 
-def load_agent(path: str | os.PathLike[str]) -> Agent:
-    if not Path(path).is_file():
-        raise InputError(f"{path} is not a file. Expected a .keras agent.")
-    _import_algorithm_beside(Path(path))
-    try:
-        agent = keras.saving.load_model(Path(path).absolute())
-    # A damaged file raises almost any type, depending on which part is read first.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].partition(" Full object config")[0][:400]
-        raise InputError(f"Cannot load {path} as a .keras agent: {cause}") from error
+def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
+    """Load a .keras agent, as `keras.saving.load_model` does, but with plainer errors.
+
+    Args:
+        trust: Lets the file name code to import and run: its algorithm's module now, and its own
+            environment and wrappers when `fit` or `evaluate` is given their id.
+    """
+    import_algorithm(path, trust)
+    agent = keras_files.read_model(path)
     if not isinstance(agent, Agent):
         raise InputError(f"{path} holds a {type(agent).__name__}, which is no tfrl agent.")
     agent.require_built()
+    agent.task = dataclasses.replace(agent.task, trusted=trust)
     return agent
 
 
-def _import_algorithm_beside(path: Path) -> None:
-    """An agent in a run folder may be of a class outside tfrl, which the run's config names."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        agent_class(json.loads(path.with_name("config.json").read_bytes())["algo"])
+def import_algorithm(path: str | os.PathLike[str], trust: bool) -> None:
+    """Make sure that Keras knows the class of an agent whose algorithm is not tfrl's own."""
+    stored = keras_files.read_config(path)
+    is_agent = isinstance(stored.get("config"), dict) and "format_version" in stored["config"]
+    if not is_agent or keras.saving.get_registered_object(str(stored.get("registered_name"))):
+        return
+    algo = f"{stored.get('module')}:{stored.get('class_name')}"
+    if not trust:
+        raise InputError(
+            f"{path} names the algorithm {algo!r}, and a file alone may not choose what code "
+            "runs. If you trust it, give `trust=True`."
+        )
+    agent_class(algo)
 
 
 def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
@@ -47,6 +55,7 @@ def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
         return agent
     changed = type(agent).from_config(agent.get_config() | {"settings": dict(settings)})
     changed.build(agent.spaces)
+    changed.task = agent.task
     compiled = agent.get_compile_config()
     if differing & _OF_AN_OPTIMIZER:
         compiled["optimizer"] = None

@@ -10,10 +10,12 @@ import numpy as np
 from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import AgentConfig
 from tfrl.batches.specs import RolloutSpec
+from tfrl.datasets.matching import column_order
 from tfrl.errors import InputError
 from tfrl.networks import bodies
 from tfrl.networks.heads import GaussianHead, Head, StateDependentHead
 from tfrl.networks.tower import Tower
+from tfrl.spaces.spaces import Spaces
 
 # The settings that decide what a policy's weights mean.
 _OF_A_POLICY = (
@@ -56,17 +58,22 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
             f"{type(source).__name__} can start from it. Clone its actions with BC first."
         )
     if agent.built:
-        agent.spaces.check_same(dataclasses.replace(source.spaces, masked=agent.spaces.masked))
+        _require_same_spaces(agent.spaces, source.spaces)
     config = _settled(agent, inherited_settings(type(agent), source), given)
     if not agent.built:
         agent.config = config
         _copy_bodies(agent, source, whole)
         agent.build(source.spaces)
+    columns = {**agent.spaces.columns, **source.spaces.columns}
+    task = dataclasses.replace(
+        source.task, spaces=dataclasses.replace(agent.spaces, columns=columns)
+    )
 
     if whole:
         seeds = agent.seeds.get_weights()
         _require_alike(agent.weights, source.weights)
         agent.set_weights(source.get_weights())
+        agent.task = task
         agent.seeds.set_weights(seeds)
         agent.clock.continue_from(source.clock)
         # The optimizers are new, and so is their decay.
@@ -74,10 +81,21 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
         agent.clock.held_until.assign(max(int(source.clock.held_until), 0))
         return
     _copy_policy(agent, source)
+    agent.task = task
     agent.preprocessor.set_weights(source.preprocessor.get_weights())
     held = warmup_steps(agent)
     filling = getattr(agent.config, "warmup_steps", 0) if held else 0
     agent.clock.held_until.assign(agent.clock.steps + filling + held)
+
+
+def _require_same_spaces(mine: Spaces, theirs: Spaces) -> None:
+    mine.check_same(dataclasses.replace(theirs, masked=mine.masked))
+    for role in mine.columns.keys() & theirs.columns.keys():
+        if column_order(role, mine, theirs):
+            raise InputError(
+                f"The agent to start from has its {role} in another order. Call init_from before "
+                "the agent is built."
+            )
 
 
 def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -> AgentConfig:

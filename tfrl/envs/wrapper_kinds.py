@@ -8,7 +8,7 @@ from gymnasium import wrappers
 from tfrl.envs.stacking import FrameStack
 
 # Without one of these, the same policy still means the same. A frame stack shows in the spaces.
-_NEUTRAL = (
+NEUTRAL = (
     *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.Autoreset),
     *(wrappers.RecordEpisodeStatistics, wrappers.RecordVideo, wrappers.RenderCollection),
     *(wrappers.HumanRendering, wrappers.ClipAction, gymnasium.RewardWrapper, FrameStack),
@@ -27,5 +27,5 @@ def kinds_around(env: gymnasium.Env) -> tuple[WrapperKind, ...]:
     if not isinstance(env, gymnasium.Wrapper):
         return ()
     transforms = isinstance(env, gymnasium.ObservationWrapper | gymnasium.ActionWrapper)
-    own = [] if isinstance(env, _NEUTRAL) else [WrapperKind(type(env).__name__, transforms)]
+    own = [] if isinstance(env, NEUTRAL) else [WrapperKind(type(env).__name__, transforms)]
     return (*kinds_around(env.env), *own)

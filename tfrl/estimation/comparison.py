@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from tfrl.batches.experience import Experience, from_logged
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.names import require_same_places
 from tfrl.errors import InputError
 from tfrl.estimation.episodes import Episodes
 from tfrl.networks.normalizers import Preprocessor
@@ -73,7 +72,6 @@ class Comparison(NamedTuple):
 
 def compare(agent: Candidate, dataset: Dataset, gamma: float, sample: bool) -> Comparison:
     spaces, policy = agent.spaces, agent.policy(sample)
-    _check(spaces, dataset)
     logged = from_logged(spaces, vars(dataset))
     preprocessor = Preprocessor(spaces, normalize=True, clip=10.0)
     preprocessor.update(logged.observation, logged.valid)
@@ -99,25 +97,3 @@ def compare(agent: Candidate, dataset: Dataset, gamma: float, sample: bool) -> C
                 "it picks an action that the log's mask forbids. Train it on a log with masks."
             )
     return Comparison(spaces, Episodes(dataset, gamma), steps, chosen, next_chosen, preprocessor)
-
-
-def _check(spaces: Spaces, dataset: Dataset) -> None:
-    # A log's own action space may be only the range of what it happened to hold.
-    spaces.check_same(Spaces(dataset.observation_space, spaces.action, spaces.masked))
-    require_same_places(spaces.columns, dataset.columns)
-    codec, actions = spaces.actions, dataset.actions
-    discrete = Spaces(dataset.observation_space, dataset.action_space).actions.discrete
-    if discrete != codec.discrete or actions.shape[1:] != codec.space.shape:
-        raise InputError(f"The agent acts in {codec.space}, not {dataset.action_space}.")
-    if spaces.masked and dataset.action_masks is None:
-        raise InputError(
-            "The agent obeys action masks, which this log does not hold. If it has them, name them "
-            'as in `columns="action_mask=NAME"`.'
-        )
-    if discrete:
-        choices = codec.from_env(actions).numpy()
-        wrong_masks = dataset.action_masks is not None and (
-            dataset.action_masks.shape[1] != codec.width
-        )
-        if wrong_masks or ((choices < 0) | (choices >= codec.choices)).any():
-            raise InputError(f"The agent acts in {codec.space}, not {dataset.action_space}.")

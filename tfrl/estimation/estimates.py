@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.matching import conform
 from tfrl.errors import InputError
 from tfrl.estimation import importance, intervals, report
 from tfrl.estimation.comparison import Candidate, Comparison, compare
@@ -76,6 +77,7 @@ def estimate_return(
         raise InputError(reason)
     gamma = agent.config.gamma if gamma is None else gamma
     given = _Arguments(gamma=gamma, sample=sample, updates=updates)
+    dataset = conform(dataset, agent.spaces)
     comparison = compare(agent, dataset, given.gamma, sample)
     episodes, rewards = comparison.episodes, comparison.steps.reward
     resampler, logged = Resampler(episodes.count), episodes.discounted_sums(rewards)

@@ -1,6 +1,7 @@
 """Reading .keras agents that an earlier release saved."""
 
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from tfrl.training.learner import Learner
@@ -13,6 +14,17 @@ def recover_clock(learner: Learner) -> None:
     """Format 1 counted updates by the critic's optimizer."""
     network = learner.networks.get("critic") or next(iter(learner.networks.values()))
     learner.clock.updates.assign(int(network.optimizer.iterations))
+
+
+def current_task(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 recorded no environment, and format 2 less of it. So did their exports."""
+    return {
+        **{"env": None, "env_kwargs": {}, "withheld": [], "max_episode_steps": None},
+        **{"vectorization": "sync", "twin": True, "frame_stack": 1, "log_info": []},
+        **{"wrappers": [], "training_wrappers": [], "needed_wrappers": []},
+        "has_own_bounds": stored.get("env") is not None,
+        **stored,
+    }
 
 
 def current_compile_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -37,6 +37,10 @@ class RunningMoments(keras.Layer):
         for variable, value in zip(variables, merged, strict=True):
             variable.assign(value)
 
+    def reset(self) -> None:
+        for variable, start in ((self.count, 0), (self.mean, 0), (self.variance, 1)):
+            variable.assign(np.full(variable.shape, start, np.float64))
+
     def prime(self, rows: tf.Tensor, valid: tf.Tensor) -> None:
         """If nothing but zeros has been seen, take the moments of `rows`, and count none."""
         blank = tf.equal(self.count.value, 0) | tf.reduce_all(tf.equal(self.root_mean_square(), 0))

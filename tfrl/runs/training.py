@@ -16,8 +16,6 @@ from tfrl.agent.agent import Agent
 from tfrl.agent.loading import load_agent, with_settings
 from tfrl.agent.registry import agent_class
 from tfrl.envs.info import as_log_info
-from tfrl.envs.making import spaces_of
-from tfrl.envs.record import EnvRecord
 from tfrl.errors import DivergedError, InputError, TfrlError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return, obstacle
@@ -179,8 +177,7 @@ class Run:
             video.check_recordable(self.env)
         self.loop = self.agent.trainer.open(self.source)
         if self.env and self.offline:
-            self.agent.spaces.check_same(spaces_of(self.env))
-            self.agent.environment = EnvRecord.of(self.env, settings.info_metrics)
+            self.agent.task = self.agent.trainer.scorer.task_in(self.env, settings.info_metrics)
         if self.dataset and not self.offline:
             self.agent.fill_replay(self.dataset)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrl.envs.record import EnvRecord
+from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.ops.distributions import Distribution
 from tfrl.serving import checks
@@ -21,7 +21,7 @@ ConcreteFunction: TypeAlias = tf.types.experimental.ConcreteFunction
 class Servable(Protocol):
     spaces: Spaces
     config: Any
-    environment: EnvRecord
+    task: Task
 
     @property
     def stochastic(self) -> bool: ...

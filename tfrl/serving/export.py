@@ -49,7 +49,7 @@ def export_saved_model(
         "algorithm": type(agent).__name__,
         "spaces": agent.spaces.get_config(),
         "config": agent.config.to_dict(),
-        "environment": agent.environment.to_dict(),
+        "environment": agent.task.to_dict(),
         "score": score,
         "versions": library_versions(),
     }

@@ -18,6 +18,10 @@ from tfrl.spaces.leaves import MASK, KeyPath, LeafSpace, Nested, assemble, input
 # Raw observations, and the action mask if there is one, under the SavedModel's input names.
 Observation = dict[str, Any]
 
+# Some libraries write "unbounded" as the largest float.
+_LARGEST_BOUND = 1e30
+_MOST_STRETCH = 50
+
 
 def is_image(space: Space) -> bool:
     return (
@@ -35,6 +39,42 @@ def looks_like_image(space: Space) -> bool:
         and sum(length >= 8 for length in space.shape) >= 2
         and (len(space.shape) > 2 or min(space.shape) >= 24)
     )
+
+
+def same_units(ours: Box, theirs: Box) -> bool:
+    """False for pixels beside other numbers, and for finite ranges as unlike as 0-1 and 0-255.
+
+    Bounds may differ by less, as those of one task do with its arguments.
+    """
+    if ours.shape != theirs.shape or is_image(ours) != is_image(theirs):
+        return False
+    ranges = np.array([[ours.low, ours.high], [theirs.low, theirs.high]], np.float64)
+    is_bounded = (np.abs(ranges) < _LARGEST_BOUND).all(axis=(0, 1))
+    low, high = ranges[:, 0, is_bounded], ranges[:, 1, is_bounded]
+    narrow, wide = np.sort(high - low, axis=0)
+    is_unlike = (narrow > 0) & (wide > _MOST_STRETCH * narrow)
+    return not (is_unlike | (low.max(axis=0) > high.min(axis=0) + wide)).any()
+
+
+def _holds(ours: LeafSpace, theirs: LeafSpace) -> bool:
+    """Whether every observation in `theirs` reaches a network for `ours` unchanged."""
+    if not (isinstance(ours, Box) and isinstance(theirs, Box)):
+        return ours == theirs
+    mine, other = np.dtype(ours.dtype), np.dtype(theirs.dtype)
+    is_exact = mine.kind == "f" or np.can_cast(other, mine)
+    if not is_exact and other.kind != "f":
+        is_exact = bool((theirs.low >= ours.low).all() and (theirs.high <= ours.high).all())
+    return is_exact and same_units(ours, theirs)
+
+
+def _same_actions(ours: Space, theirs: Space, or_wider: bool) -> bool:
+    if not (isinstance(ours, Box) and isinstance(theirs, Box)):
+        return ours == theirs
+    if ours.shape != theirs.shape or np.dtype(ours.dtype).kind != np.dtype(theirs.dtype).kind:
+        return False
+    low, high = theirs.low.astype(np.float64), theirs.high.astype(np.float64)
+    outside = np.array([low - ours.low, ours.high - high])
+    return bool(((outside if or_wider else abs(outside)) <= 1e-5 * (high - low)).all())
 
 
 @dataclass(frozen=True)
@@ -92,19 +132,19 @@ class Spaces:
             specs[MASK] = tf.TensorSpec([rows, self.actions.width], tf.bool, MASK)
         return specs
 
-    def check_same(self, other: Self) -> None:
-        """Raise unless an agent with these spaces can learn and act in `other`."""
+    def check_same(self, other: Self, wider_actions: bool = False) -> None:
+        """Raise unless an agent with these spaces can learn and act in `other`.
 
-        def layout(spaces: Spaces) -> dict[str, object]:
-            named = spaces.leaves.items()
-            return {name: leaf.shape if isinstance(leaf, Box) else leaf for name, leaf in named}
-
-        if layout(self) != layout(other):
+        With `wider_actions`, it is enough that `other` takes every action of these.
+        """
+        if self.leaves.keys() != other.leaves.keys() or not all(
+            _holds(leaf, other.leaves[name]) for name, leaf in self.leaves.items()
+        ):
             raise InputError(
                 f"The agent observes {self.observation}, not {other.observation}. Check "
                 "that `wrappers` and `frame_stack` are those that it was trained with."
             )
-        if self.action != other.action:
+        if not _same_actions(self.action, other.action, wider_actions):
             raise InputError(f"The agent acts in {self.action}, not {other.action}.")
         if self.masked and not other.masked:
             raise InputError(f'The agent needs info["{MASK}"], which is not given here.')

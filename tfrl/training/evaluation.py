@@ -63,6 +63,12 @@ class Player:
         given = {name: spec.shape[1:].as_list() for name, spec in bridge.spaces.specs().items()}
         if MASK not in wanted and given.pop(MASK, None):
             warn_of_ignored_mask()
+        for name in wanted.keys() & given.keys():
+            if (
+                bridge.spaces.specs()[name].dtype.is_floating
+                > policy.inputs[name].dtype.is_floating
+            ):
+                raise InputError(f"The policy takes whole numbers as its {name}, and not floats.")
         if wanted != given:
             raise InputError(
                 f"The policy takes {wanted}, but the environment gives {given}. Check that "
@@ -165,6 +171,13 @@ def summarize(returns: np.ndarray, lengths: np.ndarray) -> dict[str, float]:
     }
 
 
+def width_for(env: Env, episodes: int) -> int:
+    """How many copies of `env` play these episodes side by side."""
+    name = env.env if isinstance(env, EnvConfig) and env.vectorization == "sync" else env
+    most = _MOST_SMALL_ENVS if isinstance(name, str) and name in TWINS else MOST_ENVS
+    return int(np.clip(episodes, 1, most))
+
+
 def score(
     policy: Policy,
     env: Env,
@@ -173,7 +186,5 @@ def score(
     info_metrics: InfoMetrics = (SUCCESS,),
 ) -> dict[str, float]:
     """`play`, in copies of `env` side by side."""
-    name = env.env if isinstance(env, EnvConfig) and env.vectorization == "sync" else env
-    most = _MOST_SMALL_ENVS if isinstance(name, str) and name in TWINS else MOST_ENVS
-    with contextlib.closing(open_for_scoring(env, int(np.clip(episodes, 1, most)))) as bridge:
+    with contextlib.closing(open_for_scoring(env, width_for(env, episodes))) as bridge:
         return play(policy, bridge, episodes, seed, info_metrics=info_metrics)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Decision
 from tfrl.batches.specs import BatchSpec
+from tfrl.envs.task import Task
 from tfrl.networks.layers import named_variables
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.normalizers import Preprocessor, RewardScaler
@@ -25,6 +26,7 @@ class Learner(Protocol):
     # An `AgentConfig`, with `num_envs`. Those that learn from replay have the `ReplaySettings`.
     config: Any
     built: bool
+    task: Task
     spaces: Spaces
     seeds: SeedStream
     clock: Clock
@@ -56,14 +58,6 @@ class Learner(Protocol):
     def train_step(self, batch: Any) -> Logs: ...
 
     def finish_update(self, batch: Any) -> None: ...
-
-
-def adopt(learner: Learner, spaces: Spaces) -> None:
-    """Build for `spaces`, or check that they are the ones that the agent was built for."""
-    if learner.built:
-        learner.spaces.check_same(spaces)
-    else:
-        learner.build(spaces)
 
 
 def state_of(learner: Learner) -> State:

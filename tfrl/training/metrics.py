@@ -27,6 +27,10 @@ class Metrics:
             self.info.reset()
         self.sums.assign(np.zeros(self.sums.shape))
 
+    def continue_from(self, other: "Metrics") -> None:
+        self.sums.assign(other.sums)
+        self._logged = other._logged
+
     def count(self, name: str) -> tf.Tensor:
         return self.sums[_COUNTS.index(name)]
 

@@ -3,6 +3,7 @@
 import tensorflow as tf
 
 from tfrl.batches.experience import Transitions, from_logged
+from tfrl.datasets.matching import check_batch
 from tfrl.ops import returns
 from tfrl.replay.replay import Log
 from tfrl.runtime import control
@@ -61,7 +62,11 @@ class StreamLoop(Loop):
 
     def gather(self) -> list[tf.Tensor]:
         self._read += 1
-        return tf.nest.flatten(next(self._iterator))
+        batch = next(self._iterator)
+        check_batch(
+            tf.nest.map_structure(lambda column: column.numpy(), batch), self.learner.spaces
+        )
+        return tf.nest.flatten(batch)
 
     def iterate(self, *gathered: tf.Tensor) -> None:
         logged = tf.nest.pack_sequence_as(self._iterator.element_spec, gathered)

@@ -10,13 +10,15 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Experience, from_logged
 from tfrl.batches.specs import RolloutSpec, TransitionSpec
-from tfrl.datasets import names, stream
+from tfrl.datasets import matching, stream
 from tfrl.datasets.dataset import Dataset, find_jumps
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.making import Env, open_for_training
+from tfrl.envs.python.bridge import Bridge
+from tfrl.envs.task import states_wrappers
 from tfrl.errors import InputError
-from tfrl.spaces.spaces import Spaces
 from tfrl.training.execution import Execution
-from tfrl.training.learner import Learner, adopt
+from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.offline import DatasetLoop, StreamLoop
 from tfrl.training.online import OnPolicyLoop, ReplayLoop
@@ -25,6 +27,7 @@ from tfrl.training.replays import Replays
 Source: TypeAlias = Env | Dataset | tf.data.Dataset
 # How to run, which is known only once the agent is built.
 _How = Callable[[], Execution]
+_OTHER_SCALE = 10
 
 
 def open_loop(learner: Learner, source: Source, replays: Replays, how: _How) -> Loop:
@@ -35,14 +38,27 @@ def open_loop(learner: Learner, source: Source, replays: Replays, how: _How) -> 
     if isinstance(spec, RolloutSpec) and spec.episodes:
         wanted = min(config.num_envs, spec.episodes)
         envs = open_for_training(source, wanted, config.seed, spec.steps)
-        adopt(learner, envs.spaces)
+    else:
+        envs = open_for_training(source, config.num_envs, config.seed)
+        if not learner.built:
+            learner.config = dataclasses.replace(config, num_envs=envs.num_envs)
+    try:
+        learner.task.require_fit(envs, states_wrappers(source), training=True)
+        if not learner.built:
+            learner.build(envs.spaces)
+        return _online_loop(learner, envs, replays, how)
+    except BaseException:
+        if isinstance(envs, Bridge):
+            envs.close()
+        raise
+
+
+def _online_loop(learner: Learner, envs: Bridge | Simulator, replays: Replays, how: _How) -> Loop:
+    spec = learner.batch_spec()
+    if isinstance(spec, RolloutSpec) and spec.episodes:
         quota = math.ceil(spec.episodes / envs.num_envs)
         steps = quota * min(spec.steps, envs.time_limit or spec.steps)
         return OnPolicyLoop(learner, how(), envs, steps, quota)
-    envs = open_for_training(source, config.num_envs, config.seed)
-    if not learner.built:
-        learner.config = dataclasses.replace(config, num_envs=envs.num_envs)
-    adopt(learner, envs.spaces)
     if isinstance(spec, RolloutSpec):
         return OnPolicyLoop(learner, how(), envs, spec.steps)
     return ReplayLoop(learner, how(), envs, replays)
@@ -57,11 +73,14 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
             'The log has no rewards, so only cloning (`algo="bc"`) can learn from it. If it has '
             'them, name them as in `columns="rewards=NAME"`.'
         )
-    masked = dataset.action_masks is not None
-    _require_same_masking(learner, masked)
-    columns = names.worth_keeping(dataset.columns)
-    adopt(learner, Spaces(dataset.observation_space, dataset.action_space, masked, columns))
-    names.require_same_places(learner.spaces.columns, dataset.columns)
+    own = matching.spaces_of(dataset)
+    _require_same_masking(learner, own.masked)
+    if learner.built:
+        dataset = matching.conform(dataset, learner.spaces)
+        columns = {**own.columns, **learner.spaces.columns}
+        learner.spaces = dataclasses.replace(learner.spaces, columns=columns)
+    else:
+        learner.build(own)
     logged = vars(dataset)
     if getattr(learner.batch_spec(), "n_step", 1) > 1:
         # A sum of rewards must not run on into a row that does not follow, as in shuffled rows.
@@ -82,7 +101,7 @@ def _open_logged(
         )
     if isinstance(source, Dataset):
         steps = steps_of(learner, source)
-        _fit_normalizers(learner, steps)
+        fit_normalizers(learner, steps)
         return DatasetLoop(learner, how(), replays.make_log(steps))
     if not isinstance(spec, TransitionSpec) or spec.n_step > 1 or spec.priority_exponent:
         raise InputError(
@@ -95,7 +114,8 @@ def _open_logged(
     if not learner.built:
         learner.build(stream.infer_spaces(first))
     replays.require_learnable_from_log()
-    _fit_normalizers(learner, from_logged(learner.spaces, first))
+    matching.check_batch(first, learner.spaces)
+    fit_normalizers(learner, from_logged(learner.spaces, first))
     return StreamLoop(learner, how(), rows, spec.size)
 
 
@@ -113,9 +133,18 @@ def _require_same_masking(learner: Learner, masked: bool) -> None:
     )
 
 
-def _fit_normalizers(learner: Learner, steps: Experience) -> None:
-    """From the first data alone: once learning has begun, the networks rely on them."""
+def fit_normalizers(learner: Learner, steps: Experience) -> None:
+    """Take the statistics of a log that replaces any other, unless the networks rely on the old.
+
+    Rewards on quite another scale are no use to a critic in the old units, so it learns anew.
+    """
     if learner.clock.is_untrained():
+        for moments in learner.preprocessor.moments.values():
+            moments.reset()
         learner.preprocessor.update(steps.observation, steps.valid)
-    if not int(learner.clock.updates):
+    moments = learner.scale_rewards.moments
+    old, new = float(moments.root_mean_square()), float(np.sqrt(np.mean(np.square(steps.reward))))
+    is_alike = not new or old / _OTHER_SCALE < new < old * _OTHER_SCALE
+    if not (int(learner.clock.updates) and is_alike):
+        moments.reset()
         learner.scale_rewards.update(steps.reward, steps.valid)

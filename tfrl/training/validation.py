@@ -60,12 +60,11 @@ class CompiledEpisodes:
         execution: Execution,
     ) -> None:
         self._longest = env.max_episode_steps or evaluation.LONGEST_EPISODE
-        self._learner, self._simulator = learner, Simulator(env, count, self._longest)
-        learner.spaces.check_same(self._simulator.spaces)
-        if self._simulator.spaces.masked and not learner.spaces.masked:
+        self._learner, self.simulator = learner, Simulator(env, count, self._longest)
+        if self.simulator.spaces.masked and not learner.spaces.masked:
             evaluation.warn_of_ignored_mask()
-        self._simulator.track_info(info_metrics)
-        tracked = self._simulator.info_metrics
+        self.simulator.track_info(info_metrics)
+        tracked = self.simulator.info_metrics
         self._info = GraphInfoTracker(tracked, count) if tracked else None
         first = evaluation.VALIDATION_SEED
         seeds = range(first, first + count)
@@ -80,12 +79,12 @@ class CompiledEpisodes:
             self._info.drop()
             self._info.reset()
         returns, lengths = self._call(*self._arrays)
-        if not self._simulator.env.max_episode_steps and lengths.max() == self._longest:
+        if not self.simulator.env.max_episode_steps and lengths.max() == self._longest:
             evaluation.warn_of_cut_episodes()
         return evaluation.summarize(returns, lengths) | (self._info.logs() if self._info else {})
 
     def _play(self, seeds: tf.Tensor, first: tf.Tensor | None = None) -> list[tf.Tensor]:
-        simulator, rows = self._simulator, self._simulator.num_envs
+        simulator, rows = self.simulator, self.simulator.num_envs
 
         def step(
             time: tf.Tensor, world: Nested, inputs: Observation, running: tf.Tensor, sums: tf.Tensor

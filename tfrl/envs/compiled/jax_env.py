@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrl.envs.compiled.tensor_env import TensorEnv
 from tfrl.errors import InputError
 from tfrl.runtime import extras
+from tfrl.runtime.snapshots import Snapshot
 from tfrl.spaces.leaves import Nested
 
 # A JAX array or key, or any pytree of them.
@@ -61,23 +62,15 @@ class JaxEnv(TensorEnv):
                 raise InputError(f"`{name}_space` must be one of Gymnasium's, not {space!r}.")
         self.observation_space, self.action_space = observation_space, action_space
         self.max_episode_steps = max_episode_steps
-        jax = self._jax = import_jax()
-        self._lay_out(reset, step)
-
-        def flat_step(leaves: list[Tree], action: Tree, bits: Tree) -> Tree:
-            state, reward, terminated = step(self._state(leaves), action, self._key(bits))
-            reward, terminated = (jax.numpy.reshape(each, ()) for each in (reward, terminated))
-            return self._leaves(state), reward.astype(np.float32), terminated.astype(bool)
-
-        def of_state(function: _OfState | None) -> Callable[..., Nested] | None:
-            return function and self._converted(lambda leaves: function(self._state(leaves)))
-
-        self._reset = self._converted(lambda bits: self._leaves(reset(self._key(bits))))
-        self._step = self._converted(flat_step)
-        self._observe = of_state(observe or (lambda state: state))
-        self._mask, self._info, self._render = map(of_state, (action_mask, info, render))
+        self._jax = import_jax()
+        self._functions = (reset, step, observe or (lambda state: state), action_mask, info, render)
+        self._convert()
 
     def reset(self, seeds: tf.Tensor) -> Nested:
+        # Every use of the environment starts with a reset outside any graph.
+        if tf.executing_eagerly() and Snapshot(self._functions) != self._converted_from:
+            self._jax.clear_caches()
+            self._convert()
         return self._reset(tf.bitcast(seeds, tf.int32))
 
     def step(
@@ -96,6 +89,24 @@ class JaxEnv(TensorEnv):
 
     def render(self, state: Nested) -> tf.Tensor | None:
         return self._render and self._render(state)
+
+    def _convert(self) -> None:
+        """The converted functions keep the values that the user's read now, such as a closure's."""
+        jax, (reset, step, *of_a_state) = self._jax, self._functions
+        self._lay_out(reset, step)
+
+        def flat_step(leaves: list[Tree], action: Tree, bits: Tree) -> Tree:
+            state, reward, terminated = step(self._state(leaves), action, self._key(bits))
+            reward, terminated = (jax.numpy.reshape(each, ()) for each in (reward, terminated))
+            return self._leaves(state), reward.astype(np.float32), terminated.astype(bool)
+
+        def of_state(function: _OfState | None) -> Callable[..., Nested] | None:
+            return function and self._converted(lambda leaves: function(self._state(leaves)))
+
+        self._reset = self._converted(lambda bits: self._leaves(reset(self._key(bits))))
+        self._step = self._converted(flat_step)
+        self._observe, self._mask, self._info, self._render = map(of_state, of_a_state)
+        self._converted_from = Snapshot(self._functions)
 
     def _lay_out(self, reset: Callable[..., Tree], step: Callable[..., Tree]) -> None:
         """A loop needs one dtype for each leaf, though `reset` may give 0 and `step` 0.5."""

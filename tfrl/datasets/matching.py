@@ -1,0 +1,222 @@
+"""Putting logged steps in an agent's own terms, by name, or saying why that cannot be done."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from gymnasium.spaces import Box, Space
+
+from tfrl.datasets.dataset import Dataset, abbreviate
+from tfrl.datasets.names import normalize
+from tfrl.errors import InputError, argument
+from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.leaves import (
+    LeafSpace,
+    Nested,
+    assemble,
+    bounds,
+    choices_of,
+    input_name,
+    leaves,
+    pick,
+    written,
+)
+from tfrl.spaces.spaces import Spaces, is_image, same_units
+
+# A word for the role says nothing of what a column holds, in `obs_3` or in `obs.flow`.
+_ROLE_WORD = re.compile(r"^(observations?|obs|states?|actions?|act|[osa])(?=$|[\W_\d])", re.I)
+# A second log of one plant passes the first one's range a little. This is the mean excess that
+# may be clipped away, as a share of the narrower range.
+_MOST_EXCESS = 0.05
+
+
+def spaces_of(dataset: Dataset) -> Spaces:
+    names = dataset.columns or {}
+    columns = {role: list(names[role]) for role in ("observations", "actions") if role in names}
+    masked = dataset.action_masks is not None
+    return Spaces(dataset.observation_space, dataset.action_space, masked, columns)
+
+
+def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
+    """`dataset` in `spaces`: its columns in their order, and its labels with their numbers."""
+    theirs = spaces_of(dataset)
+    if spaces.masked and not theirs.masked:
+        raise InputError(
+            "The agent obeys action masks, which this log does not hold. If it has them, name them "
+            'as in `columns="action_mask=NAME"`.'
+        )
+    if spaces.leaves.keys() != theirs.leaves.keys():
+        raise InputError(f"The agent observes {spaces.observation}, not {theirs.observation}.")
+    seen, reached = (
+        _observations(batch, spaces, theirs)
+        for batch in (dataset.observations, dataset.next_observations)
+    )
+    order = column_order("actions", spaces, theirs)
+    changes = {"actions": _actions(dataset.actions, spaces, theirs, order)}
+    for field in ("action_masks", "next_action_masks") if theirs.masked else ():
+        changes[field] = _masks(getattr(dataset, field), spaces.action, theirs.action, order)
+    return dataclasses.replace(
+        dataset,
+        observations=seen,
+        next_observations=reached,
+        observation_space=spaces.observation,
+        action_space=spaces.action,
+        columns={**(dataset.columns or {}), **spaces.columns},
+        **changes,
+    )
+
+
+def check_batch(batch: Mapping[str, Nested], spaces: Spaces) -> None:
+    """Raise unless `spaces` can hold a batch from a stream, which has no names to match by."""
+    for field in ("observations", "next_observations"):
+        for path, leaf in leaves(spaces.observation).items():
+            what = f"the stream's {written(path)}"
+            try:
+                values = pick(batch[field], path)
+            except (LookupError, TypeError) as error:
+                raise InputError(f"The agent needs {what}, which is missing.") from error
+            _require_held(what, values, leaf)
+    _require_held("the stream's action", batch["actions"], spaces.actions.space)
+    require_near_bounds(batch["actions"], spaces.actions.space)
+    if not np.isfinite(batch["rewards"]).all():
+        raise InputError("The stream holds a reward that is not finite.")
+
+
+def require_near_bounds(actions: np.ndarray, space: LeafSpace) -> None:
+    """Raise if clipping logged `actions` to an agent's Box would change what they say."""
+    if not isinstance(space, Box):
+        return
+    excess = np.abs(actions - np.clip(actions, space.low, space.high)).mean(axis=0)
+    own, logged = space.high.astype(np.float64) - space.low, np.ptp(actions, axis=0)
+    if (excess > _MOST_EXCESS * np.where(logged > 0, np.minimum(own, logged), own)).any():
+        raise InputError(
+            f"The agent acts in {space}, but the logged actions run from {actions.min():g} to "
+            f"{actions.max():g}."
+        )
+
+
+def _observations(batch: Nested, ours: Spaces, theirs: Spaces) -> Nested:
+    given, order = theirs.flatten(batch), column_order("observations", ours, theirs)
+    arrays = []
+    for path, leaf in leaves(ours.observation).items():
+        values, other = given[input_name(path)], theirs.leaves[input_name(path)]
+        if order is not None and isinstance(leaf, Box):
+            values = values[:, order]
+        is_vector = isinstance(leaf, Box)
+        if is_vector != isinstance(other, Box) or (is_vector and not same_units(leaf, other)):
+            raise InputError(f"The agent observes {ours.observation}, not {theirs.observation}.")
+        values = _relabelled(written(path), values, labels_by_part(leaf), labels_by_part(other))
+        _require_held(f"the log's {written(path)}", values, leaf)
+        arrays.append(values)
+    return assemble(ours.observation, arrays)
+
+
+def _actions(actions: np.ndarray, ours: Spaces, theirs: Spaces, order: list[int] | None) -> Nested:
+    mine, other = ours.actions.space, theirs.actions.space
+    refusal = InputError(f"The agent acts in {mine}, not {other}.")
+    if ours.actions.discrete != theirs.actions.discrete or mine.shape != other.shape:
+        raise refusal
+    actions = actions if order is None else actions[:, order]
+    if ours.actions.discrete:
+        labels = labels_by_part(other)
+        labels = [labels[part] for part in order] if labels and order else labels
+        actions = _relabelled("action", actions, labels_by_part(mine), labels)
+        _require_held("the log's action", actions, mine)
+        return actions
+    assert isinstance(mine, Box) and isinstance(other, Box)
+    if order is not None:
+        other = Box(other.low[order], other.high[order], dtype=other.low.dtype.type)
+    # A log's bounds may be only the range of what it happened to hold, so they need not be equal.
+    if mine != other:
+        require_near_bounds(actions, mine)
+        if not same_units(mine, other):
+            raise InputError(f"{refusal} If the units are the same, give `action_range`.")
+    return actions
+
+
+def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | None) -> np.ndarray:
+    """A choice that the log does not know was never allowed in it."""
+    by_label = bool(labels_by_part(ours) and labels_by_part(theirs))
+    parts = np.split(masks, np.cumsum(choices_of(theirs))[:-1], axis=1)
+    mine, others = (_choice_names(space, by_label) for space in (ours, theirs))
+    columns = []
+    for names, place in zip(mine, order or range(len(parts)), strict=True):
+        found = dict(zip(others[place], parts[place].T, strict=True))
+        columns += [found.get(name, np.zeros(len(masks), bool)) for name in names]
+    return np.stack(columns, axis=1)
+
+
+def _choice_names(space: Space, by_label: bool) -> list[Sequence[str | int]]:
+    if by_label:
+        return [[label.casefold() for label in part] for part in labels_by_part(space)]
+    low, high = map(np.ravel, bounds(leaves(space)[()]))
+    return [range(first, last + 1) for first, last in zip(low, high, strict=True)]
+
+
+def _relabelled(
+    what: str, choices: np.ndarray, ours: list[list[str]], theirs: list[list[str]]
+) -> np.ndarray:
+    """Numbers that stand for the labels `theirs`, as those that stand for the same in `ours`."""
+    if not ours or not theirs or ours == theirs or len(ours) != len(theirs):
+        return choices
+    parts = []
+    for column, mine, others in zip(choices.reshape(len(choices), -1).T, ours, theirs, strict=True):
+        places = {label.casefold(): place for place, label in enumerate(mine)}
+        parts.append(np.array([places.get(label.casefold(), -1) for label in others])[column])
+        if (unknown := parts[-1] < 0).any():
+            raise InputError(
+                f"The log's {what} holds {others[column[unknown][0]]!r}, which the agent does not "
+                f"know. It knows {abbreviate(list(map(repr, mine)))}."
+            )
+    return np.stack(parts, axis=1).reshape(choices.shape)
+
+
+def _require_held(what: str, values: np.ndarray, leaf: LeafSpace) -> None:
+    if values.shape[1:] != leaf.shape or (is_image(leaf) and values.dtype.kind == "f"):
+        found = f"{values.dtype} of shape {values.shape[1:]}"
+        raise InputError(f"The agent expects {leaf}, but {what} is {found}.")
+    if np.dtype(leaf.dtype).kind == "f":
+        wrong = ~np.isfinite(values)
+    else:
+        low, high = bounds(leaf)
+        wrong = (values < low) | (values > high) | (values != np.round(values))
+    if wrong.any():
+        raise InputError(f"The agent expects {leaf}, but {what} holds {values[wrong][0]}.")
+
+
+def column_order(role: str, ours: Spaces, theirs: Spaces) -> list[int] | None:
+    """Where the log has each of the agent's numbers, or None if they are in their places."""
+    known, names = (_vector_columns(role, spaces) for spaces in (ours, theirs))
+    wanted, found = ([_meaning(name) for name in each] for each in (known, names))
+    if wanted == found or _only_count(wanted) or _only_count(found):
+        return None
+    if sorted(wanted) == sorted(found) and len(set(found)) == len(found):
+        space = ours.action if role == "actions" else ours.observation
+        vectors = [leaf for leaf in leaves(space).values() if leaf.shape]
+        if [leaf.shape for leaf in vectors] == [(len(found),)]:
+            return [found.index(meaning) for meaning in wanted]
+    listed = "+".join(known)
+    raise InputError(
+        f"The agent learned its {role} from the columns {abbreviate(known, '+')}, but this log "
+        f"gives {abbreviate(names, '+')}. Give the columns those names, and list them as in "
+        f"{argument('columns', f'{role}={listed}')}."
+    )
+
+
+def _vector_columns(role: str, spaces: Spaces) -> list[str]:
+    """The columns, less those that are a Dict's keys and so are already matched by name."""
+    paths = leaves(spaces.observation) if role == "observations" else ()
+    keys = {_meaning(str(path[-1])) for path in paths if path}
+    return [name for name in spaces.columns.get(role, ()) if _meaning(name) not in keys]
+
+
+def _meaning(name: str) -> str:
+    return normalize(_ROLE_WORD.sub("", name.strip()))
+
+
+def _only_count(meanings: Sequence[str]) -> bool:
+    """Whether these columns are nameless, or just numbered in order, as `collect` writes them."""
+    if not all(each.isdecimal() for each in meanings):
+        return list(meanings) == [""]
+    return list(map(int, meanings)) == sorted(map(int, meanings))

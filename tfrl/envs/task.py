@@ -1,0 +1,242 @@
+"""What an agent was trained on, as one value, and the comparison of anything else with it."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, Protocol, Self
+
+import gymnasium
+import numpy as np
+
+from tfrl.envs import info, trust
+from tfrl.envs.config import EnvConfig, time_limit_of
+from tfrl.envs.info import InfoMetrics
+from tfrl.envs.making import Env, as_config, is_live
+from tfrl.envs.wrapper_kinds import NEUTRAL, WrapperKind
+from tfrl.errors import InputError
+from tfrl.spaces.spaces import Spaces
+
+_IN_PYTHON = (
+    "Give all of it again in a tfrl.EnvConfig, or load the agent with "
+    "tfrl.load_agent(path, trust=True)."
+)
+
+
+class Opened(Protocol):
+    """A batch of environments. One that has no `wrappers` is compiled, and so has none."""
+
+    spaces: Spaces
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """An agent's spaces, and the environment that it last learned in or was validated in.
+
+    Attributes:
+        spaces: None until the agent is built.
+        env: How to make the environment. Its `env` is None where that is unknown.
+        info_metrics: What was logged of the environment's `info`.
+        needed_wrappers: The names of the wrapper classes without which the policy is misread.
+        has_own_bounds: Whether the actions' bounds were declared, and not just a log's range.
+        withheld: The arguments that `env` lacks, because the file that it came from left them out.
+        trusted: False if `env` came from a file that the user has not vouched for.
+    """
+
+    spaces: Spaces | None = None
+    env: EnvConfig = dataclasses.field(default_factory=lambda: EnvConfig(None))
+    info_metrics: InfoMetrics = (info.SUCCESS,)
+    needed_wrappers: tuple[str, ...] = ()
+    has_own_bounds: bool = False
+    withheld: tuple[str, ...] = ()
+    trusted: bool = True
+    # The arguments as they were in training, since the user's own dict may be edited afterwards.
+    _shareable: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def moved_to(self, env: Env, opened: Opened, info_metrics: InfoMetrics) -> Self:
+        """The same spaces in `env`, which is `opened`."""
+        config = _described(env) if is_live(env) else as_config(env)
+        # An id's own wrappers come with it. One for training alone is not needed to score.
+        is_complete = isinstance(config.env, str) and not is_live(env) and not config.wrappers
+        kinds = () if is_complete or config.training_wrappers else _wrappers_of(opened) or ()
+        needed = tuple(kind.name for kind in kinds if kind.transforms or config.wrappers)
+        return type(self)(
+            self.spaces,
+            config,
+            info_metrics,
+            needed,
+            self.has_own_bounds,
+            _shareable=_shareable_arguments(config),
+        )
+
+    def is_named_by(self, env: object) -> bool:
+        """Whether `env` is the id, class, function or object that `self.env` was made from."""
+        ours, theirs = _name_of(self.env.env), _name_of(env)
+        if ours is None or theirs is None:
+            return env is self.env.env and env is not None
+        return _without_module(ours) == _without_module(theirs)
+
+    def resolve(self, env: Env, training: bool = False) -> Env:
+        """What `env` stands for. An `EnvConfig` is taken at its word in all that it states.
+
+        The agent's own environment, by its bare name, gets its arguments, limit, wrappers and
+        stack. Another id gets the wrappers and the stack, which make the policy's input.
+        """
+        if is_live(env):
+            return env
+        config, ours = as_config(env), self.env
+        if config is not env and self.is_named_by(env):
+            if self.withheld:
+                raise InputError(
+                    f"The agent was trained with the arguments {', '.join(self.withheld)}, which "
+                    "its file leaves out. Give the environment's arguments in a tfrl.EnvConfig."
+                )
+            config = dataclasses.replace(ours, env=env)
+            if not training and config.vectorization != "envpool":
+                config = dataclasses.replace(
+                    config, vectorization="sync", env_workers=None, address=None
+                )
+            taken = config if training else dataclasses.replace(config, training_wrappers=())
+        elif isinstance(config.env, str) and not config.states_wrappers:
+            taken = EnvConfig(None, wrappers=ours.wrappers)
+            stack = ours.frame_stack if config.frame_stack == 1 else config.frame_stack
+            wrappers = ours.wrappers or config.wrappers
+            config = dataclasses.replace(config, wrappers=wrappers, frame_stack=stack)
+        else:
+            return config
+        if not self.trusted:
+            trust.require_trusted(taken, env_is_named=True, remedy=_IN_PYTHON)
+        return config
+
+    def require_fit(self, opened: Opened, states_wrappers: bool, training: bool = False) -> None:
+        """Raise unless the policy means in the `opened` environments what it meant in training.
+
+        With `states_wrappers`, the user has said which wrappers they want.
+        """
+        if self.spaces is None:
+            return
+        self.spaces.check_same(opened.spaces, wider_actions=not (training or self.has_own_bounds))
+        if states_wrappers or (kinds := _wrappers_of(opened)) is None:
+            return
+        missing = [name for name in self.needed_wrappers if name not in dict(kinds)]
+        if not kinds and not missing:
+            missing = list(map(trust.shareable_name, self.env.wrappers))
+            missing = [name for name in missing if not _is_neutral(name)]
+        if missing:
+            raise InputError(
+                f"The agent was trained with the wrapper {missing[0]}, which this environment "
+                "lacks. Add it to `wrappers`, or give that as empty to go without."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the spaces, for a file that may be shared, by the names of the flags."""
+        env = self.env
+        return {
+            "env": _name_of(env.env),
+            "env_kwargs": dict(self._shareable),
+            "withheld": sorted({*self.withheld, *env.kwargs} - self._shareable.keys()),
+            "max_episode_steps": env.max_episode_steps and int(env.max_episode_steps),
+            # EnvPool's environments differ from others'. The other ways change only the speed.
+            "vectorization": "envpool" if env.vectorization == "envpool" else "sync",
+            "twin": bool(env.twin),
+            "wrappers": list(map(trust.shareable_name, env.wrappers)),
+            "training_wrappers": list(map(trust.shareable_name, env.training_wrappers)),
+            "needed_wrappers": list(self.needed_wrappers),
+            "frame_stack": int(env.frame_stack),
+            "has_own_bounds": self.has_own_bounds,
+            "log_info": info.as_log_info(self.info_metrics),
+        }
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What tells one environment from another. Private text counts, but is not shown."""
+        stored, env = self.to_dict(), self.env
+        text = {name: env.kwargs[name] for name in trust.private_arguments(env)}
+        hidden = json.dumps(text, sort_keys=True, default=lambda value: type(value).__name__)
+        kept = ("env_kwargs", "max_episode_steps", "wrappers", "training_wrappers", "frame_stack")
+        return {
+            "env": stored["env"] and _without_module(stored["env"]),
+            **{key: stored[key] for key in kept},
+            "text_arguments": hashlib.sha256(hidden.encode()).hexdigest() if text else None,
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], spaces: Spaces | None = None) -> Self:
+        """Nothing is imported, and nothing is trusted."""
+        name, arguments = stored["env"], dict(stored["env_kwargs"])
+        if not isinstance(name, str | None):
+            raise InputError(f"Expected the name of an environment, got {name!r}.")
+        config = EnvConfig(
+            name,
+            arguments,
+            stored["max_episode_steps"],
+            "envpool" if stored["vectorization"] == "envpool" else "sync",
+            stored["twin"],
+            frame_stack=stored["frame_stack"],
+            **{key: stored[key] for key in ("wrappers", "training_wrappers") if stored[key]},
+        )
+        return cls(
+            spaces,
+            config,
+            info.parse_log_info(stored["log_info"]),
+            tuple(stored["needed_wrappers"]),
+            stored["has_own_bounds"],
+            tuple(stored["withheld"]),
+            trusted=False,
+            _shareable=_shareable_arguments(config),
+        )
+
+
+def states_wrappers(env: Env) -> bool:
+    return isinstance(env, EnvConfig) and env.states_wrappers
+
+
+def _wrappers_of(opened: Opened) -> tuple[WrapperKind, ...] | None:
+    return getattr(opened, "wrappers", ())
+
+
+def _is_neutral(name: str) -> bool:
+    kind = getattr(gymnasium.wrappers, name.partition("(")[0].rpartition(".")[2], None)
+    return isinstance(kind, type) and issubclass(kind, NEUTRAL)
+
+
+def _described(env: gymnasium.Env | gymnasium.vector.VectorEnv) -> EnvConfig:
+    """The id and the arguments of an environment from `gymnasium.make`, or else nothing."""
+    spec = env.unwrapped.spec if isinstance(env, gymnasium.Env) else None
+    if not isinstance(env, gymnasium.Env) or spec is None or spec.id not in gymnasium.registry:
+        return EnvConfig(None)
+    usual, limit = gymnasium.registry[spec.id], time_limit_of(env)
+    arguments = {
+        name: value
+        for name, value in spec.kwargs.items()
+        if name != "render_mode" and repr(value) != repr(usual.kwargs.get(name, ...))
+    }
+    limits = (usual.max_episode_steps, usual.kwargs.get("max_num_frames_per_episode"))
+    return EnvConfig(spec.id, arguments, None if limit in limits else limit)
+
+
+def _name_of(env: object) -> str | None:
+    """An id, or module:Name for a class or function at the top of its module."""
+    if isinstance(env, str):
+        return env
+    name = getattr(env, "__qualname__", "")
+    return f"{env.__module__}:{name}" if name.isidentifier() else None
+
+
+def _without_module(name: str) -> str:
+    """module:Id-v0 and Id-v0 are one environment."""
+    last = name.rpartition(":")[2]
+    return name if last.isidentifier() and last not in gymnasium.registry else last
+
+
+def _shareable_arguments(config: EnvConfig) -> dict[str, Any]:
+    """Copies of those that are not private, and that JSON gives back unchanged."""
+    found = {}
+    for name in config.kwargs.keys() - set(trust.private_arguments(config)):
+        value = config.kwargs[name]
+        try:
+            copy = json.loads(json.dumps(value, allow_nan=False, default=np.generic.item))
+        except (TypeError, ValueError):
+            continue
+        if not isinstance(value, Mapping) or copy.keys() == value.keys():
+            found[name] = copy
+    return dict(sorted(found.items()))
