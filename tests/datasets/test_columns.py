@@ -1,12 +1,14 @@
 import pytest
 
-from tfrl.datasets.columns import assign_roles, parse_columns
-from tfrl.datasets.tables import Part, Table
+from tfrl.datasets.table.roles import assign_roles, parse_columns
+from tfrl.datasets.table.table import LazyColumn, Part, Table
 from tfrl.errors import InputError
 
 
 def assign(names, columns=None):
-    table = Table("log.csv", [Part("log.csv", 0, dict.fromkeys(names.split(","), 0), None)])
+    table = Table(
+        "log.csv", [Part("log.csv", 0, [LazyColumn(name, 0, None) for name in names.split(",")])]
+    )
     roles = assign_roles(table, parse_columns(columns))
     return {role: "+".join(found) for role, found in roles.items()}
 

@@ -110,6 +110,14 @@ def test_a_slip_in_a_column_of_numbers_does_not_make_it_choices(csv, cells):
         csv("obs,action,reward,done {},0,1,0 {},1,1,1".format(*cells))
 
 
+@pytest.mark.parametrize("other", ["Up.", "\uff55\uff50"])
+def test_labels_that_may_be_one_are_refused_unless_both_are_given(csv, other):
+    rows = f"obs,action,reward,done 1,up,1,0 2,{other},1,1"
+    with pytest.raises(InputError, match=f"row 3: '{other}' and 'up' may be one label"):
+        csv(rows)
+    assert csv(rows, action_labels=[other, "up"]).actions.tolist() == [1, 0]
+
+
 def test_demonstrations_need_no_rewards(csv, tmp_path):
     dataset = csv("obs,action,episode 1,0,A 2,1,A 3,,A")
     assert (len(dataset), dataset.has_rewards) == (2, False)

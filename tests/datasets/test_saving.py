@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import resource
 import sys
 
 import gymnasium
@@ -7,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.vector.utils import batch_space
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import load_dataset
 from tfrl.datasets.saving import check_destination, save_dataset
-from tfrl.errors import InputError, MissingExtraError
+from tfrl.errors import InputError, MissingExtraError, WriteError
 from tfrl.spaces.leaves import leaves, map_leaves, pick
 
 SUFFIXES = [".npz", ".h5", ".csv", ".parquet", ""]
@@ -148,6 +151,70 @@ def test_a_failed_save_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("room", [0, 3000])
+def test_a_disk_without_room_gives_one_error_and_keeps_nothing(tmp_path, suffix, room):
+    dataset, limits = make(count=400), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(WriteError, match=rf"Cannot write .*log{suffix}: File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            save_dataset(dataset, tmp_path / f"log{suffix}")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
+def saved_spec(folder, spec):
+    save_dataset(make(), folder, env_spec=spec)
+    return json.loads((folder / "data/metadata.json").read_text()).get("env_spec")
+
+
+def test_minari_gets_no_text_argument_of_a_users_own_environment(tmp_path):
+    own = {"api_key": "hush", "headers": {"hush": 1}, "hosts": [["hush"]], "sizes": [1, 2.5]}
+    wrappers = (
+        WrapperSpec("Login", "shop:Login", {"password": "hush", "tries": 3}),
+        WrapperSpec("Filter", "gymnasium.wrappers:FilterObservation", {"filter_keys": ["x"]}),
+    )
+    spec = EnvSpec("Shop-v0", "shop:Shop", kwargs=own, additional_wrappers=wrappers)
+    saved = EnvSpec.from_json(saved_spec(tmp_path / "own", spec))
+    assert saved.kwargs == {"api_key": None, "headers": None, "hosts": None, "sizes": [1, 2.5]}
+    assert [each.kwargs for each in saved.additional_wrappers] == [
+        {"password": None, "tries": 3},
+        {"filter_keys": ["x"]},
+    ]
+    stock = gymnasium.make("FrozenLake-v1", map_name="8x8").spec
+    assert EnvSpec.from_json(saved_spec(tmp_path / "stock", stock)).kwargs == {"map_name": "8x8"}
+    assert saved_spec(tmp_path / "factory", EnvSpec("Shop-v0", gymnasium.Env)) is None
+
+
+def test_minari_imports_nothing_that_a_file_names(tmp_path, monkeypatch):
+    (tmp_path / "tripwire.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path)
+    saved_spec(tmp_path / "log", EnvSpec("Trap-v0", "tripwire:Trap"))
+    assert len(load_dataset(tmp_path / "log")) == 24
+    path = tmp_path / "log/data/metadata.json"
+    fields = json.loads(path.read_text())
+    del fields["action_space"]
+    path.write_text(json.dumps(fields))
+    with pytest.raises(InputError, match="lacks the spaces"):
+        load_dataset(tmp_path / "log")
+
+
+@pytest.mark.parametrize("depth", [900, 100_000])
+def test_deeply_nested_json_is_refused_wherever_it_lies(tmp_path, depth):
+    deep = "[" * depth + "]" * depth
+    (tmp_path / "log.jsonl").write_text(f'{{"obs": {deep}, "action": 0.5, "done": 1}}')
+    np.savez(tmp_path / "log.npz", obs=[1], action=[0.5], done=[1], tfrl_dataset=deep)
+    for key in ("observation_space", "env_spec", "tfrl_dataset", "author"):
+        save_dataset(make(count=2), tmp_path / key)
+        path = tmp_path / key / "data/metadata.json"
+        value = deep if key == "author" else json.dumps(deep)
+        path.write_text(f'{path.read_text()[:-1]}, "{key}": {value}}}')
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=f"{path.name}.*nested more than 64 deep"):
+            load_dataset(path)
+
+
 def test_nothing_is_overwritten(tmp_path):
     (tmp_path / "log.npz").write_text("mine")
     with pytest.raises(InputError, match="already exists"):
@@ -159,7 +226,7 @@ def test_nothing_is_overwritten(tmp_path):
     ("name", "space", "message"),
     [
         ("log.json", VECTOR, "cannot save a dataset as .json"),
-        ("file/log.npz", VECTOR, "not a writable folder"),
+        ("file/log.npz", VECTOR, "Cannot write to .*Not a directory"),
         ("log.csv", spaces.Box(0, 255, (84, 84), np.uint8), "7,056 numbers"),
         ("log.csv", spaces.Dict(x=VECTOR, x_0=spaces.Discrete(2)), "share a column"),
         ("log.npz", spaces.Text(5), "not Text"),

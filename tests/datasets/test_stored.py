@@ -61,9 +61,9 @@ def test_labels_masks_and_probabilities_open_whole(suffix):
     assert dataset.action_masks.tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 1]]
     assert dataset.next_action_masks.tolist() == [[1, 1, 0], [0, 1, 1], [0, 0, 1]]
     assert dataset.action_probabilities.tolist() == [0.5, 0.25, 0.75]
+    assert dataset.observation_space["sky"].labels == ["rain", "sun"]
+    assert dataset.action_space.labels == ["open", "shut", "wait"]
     if suffix:
-        assert dataset.observation_space["sky"].labels == ["rain", "sun"]
-        assert dataset.action_space.labels == ["open", "shut", "wait"]
         assert dataset.columns["observations"][1] == "observations.sky"
 
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tfrl.datasets.formats.files import read_table
 from tfrl.datasets.loading import load_dataset
-from tfrl.datasets.sources import read_table
 from tfrl.errors import InputError
 
 CLEAN = "obs,action,reward,done\n1234.5,0,-0.25,false\n2.125,1,3,true\n"
@@ -86,6 +86,15 @@ def test_hdf5_rows_of_varying_length(tmp_path):
         rows[0], rows[1], rows[2] = [1, 2], [3, 4], [5]
     with pytest.raises(InputError, match=r"'obs', row 2 .*other rows have 2"):
         read_table(tmp_path / "log.h5", bool).numbers("obs")
+
+
+def test_hdf5_reads_no_other_file_that_it_names(tmp_path):
+    (tmp_path / "private").write_bytes(b"hush")
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(action=[0.5] * 4, done=[1] * 4)
+        file.create_dataset("obs", (4,), "u1", external=[(tmp_path / "private", 0, 4)])
+    with pytest.raises(InputError, match="'obs' keeps its values in other files"):
+        load_dataset(tmp_path / "log.h5")
 
 
 class Tripwire:

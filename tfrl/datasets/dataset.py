@@ -15,7 +15,7 @@ from tfrl.spaces.leaves import LeafSpace, Nested, assemble, bounds, leaves, pick
 class RowError(InputError):
     """A fault in one transition, which a reader can trace back to its file's row."""
 
-    def __init__(self, field: str, row: int, problem: str) -> None:
+    def __init__(self, field: str, row: int | np.integer, problem: str) -> None:
         super().__init__(field, row, problem)
         self.field, self.row, self.problem = field, row, problem
 
@@ -88,18 +88,21 @@ class Dataset:
         returns = np.ravel(self.episode_returns)
         if not len(returns):
             returns = sum_by_episode(fields["rewards"], ends)
-        total = spaces.Box(-np.inf, np.inf, (), np.float64)
+        double = spaces.Box(-np.inf, np.inf, (), np.float64)
         fields.update(
             terminated=terminated,
             truncated=ends & ~terminated,
-            episode_returns=_checked("episode_returns", returns, total, len(returns)),
+            episode_returns=_checked("episode_returns", returns, double, len(returns)),
         )
         for name, value in fields.items():
             object.__setattr__(self, name, value)
-        self._settle_masks(ends)
-        self._settle_probabilities()
+        self._check_masks(ends)
+        if self.action_probabilities is not None:
+            chances = _checked("action_probabilities", self.action_probabilities, double, count)
+            check_probabilities("action_probabilities", chances, self.action_space)
+            object.__setattr__(self, "action_probabilities", chances)
 
-    def _settle_masks(self, ends: np.ndarray) -> None:
+    def _check_masks(self, ends: np.ndarray) -> None:
         if self.action_masks is None:
             if self.next_action_masks is not None:
                 raise InputError("`next_action_masks` needs `action_masks`")
@@ -111,7 +114,7 @@ class Dataset:
         masks = _checked("action_masks", self.action_masks, flags, len(self)).astype(bool)
         taken = choice_places(self.action_space, self.actions)
         if (forbidden := ~np.take_along_axis(masks, taken, axis=1).all(axis=1)).any():
-            row = int(forbidden.argmax())
+            row = forbidden.argmax()
             raise RowError("action_masks", row, f"it forbids the action taken, {self.actions[row]}")
         if self.next_action_masks is None:
             following = np.roll(masks, -1, axis=0) | ends[:, None]
@@ -119,22 +122,10 @@ class Dataset:
             following = _checked("next_action_masks", self.next_action_masks, flags, len(self)) == 1
         stuck = ~np.logical_or.reduceat(following, np.cumsum(counts) - counts, axis=1).all(axis=1)
         if (stuck & ~ends).any():
-            raise RowError("next_action_masks", int((stuck & ~ends).argmax()), "it allows nothing")
-        following[stuck] = True  # A finished game has no moves, but a maximum needs one.
+            raise RowError("next_action_masks", (stuck & ~ends).argmax(), "it allows nothing")
+        following[stuck] = True  # A finished game allows nothing, but a maximum needs an action.
         object.__setattr__(self, "action_masks", masks)
         object.__setattr__(self, "next_action_masks", following)
-
-    def _settle_probabilities(self) -> None:
-        if self.action_probabilities is None:
-            return
-        number = spaces.Box(-np.inf, np.inf, (), np.float64)
-        chances = _checked("action_probabilities", self.action_probabilities, number, len(self))
-        largest = np.inf if isinstance(self.action_space, spaces.Box) else 1 + 1e-5
-        if (wrong := (chances <= 0) | (chances > largest)).any():
-            row = int(wrong.argmax())
-            problem = f"{chances[row]:g} cannot be the probability of an action that was taken"
-            raise RowError("action_probabilities", row, problem)
-        object.__setattr__(self, "action_probabilities", chances)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -177,6 +168,14 @@ def check_action_space(space: spaces.Space) -> None:
         raise InputError(f"a dataset cannot hold the actions of a {type(space).__name__} space")
 
 
+def check_probabilities(name: str, chances: np.ndarray, space: spaces.Space) -> None:
+    """A Box's are densities, which may pass 1."""
+    largest = np.finfo(np.float64).max if isinstance(space, spaces.Box) else 1 + 1e-5
+    if (wrong := ~((chances > 0) & (chances <= largest))).any():
+        problem = f"{chances[wrong][0]:g} cannot be the probability of an action that was taken"
+        raise RowError(name, wrong.argmax(), problem)
+
+
 def count_choices(space: spaces.Space) -> np.ndarray:
     """How many choices each part of a discrete action has."""
     low, high = bounds(leaves(space)[()])
@@ -196,7 +195,7 @@ def any_in_row(flags: np.ndarray) -> np.ndarray:
 def find_jumps(
     space: spaces.Space, current: Nested, following: Nested, rows: np.ndarray
 ) -> np.ndarray:
-    """For each of `rows`, whether its next observation is other than the next row's."""
+    """For each of `rows`, whether its next observation differs from the observation of the next."""
     jumps = np.zeros(len(rows), bool)
     for keys in leaves(space):
         seen, reached = pick(current, keys), pick(following, keys)
@@ -266,5 +265,5 @@ def _checked(name: str, values: ArrayLike, leaf: LeafSpace, count: int) -> np.nd
         row = any_in_row(wrong).argmax()
         value = array[wrong][0]
         reason = f"does not fit {leaf}" if np.isfinite(value) else "is not finite"
-        raise RowError(name, int(row), f"{value} {reason}")
+        raise RowError(name, row, f"{value} {reason}")
     return array.astype(leaf.dtype, copy=False)

@@ -2,22 +2,24 @@
 
 import contextlib
 import dataclasses
-import numbers
+import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import gymnasium
+import pandas as pd
 
 from tfrl.datasets.dataset import Dataset, check_action_space
-from tfrl.datasets.space_inference import ActionRange, LoadOptions
+from tfrl.datasets.formats import files, minari, records
+from tfrl.datasets.table.roles import is_wanted, parse_columns
+from tfrl.datasets.table.spaces import ActionRange, LoadOptions
+from tfrl.datasets.table.table import Table
+from tfrl.datasets.table.transitions import load_table
 from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.spaces import Spaces
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class AgentSpaces(gymnasium.Env):
@@ -29,7 +31,7 @@ class AgentSpaces(gymnasium.Env):
 
 
 def load_dataset(
-    path: "str | os.PathLike[str] | pd.DataFrame",
+    path: str | os.PathLike[str] | pd.DataFrame,
     *,
     columns: str | Mapping[str, str | Sequence[str]] | None = None,
     env: str | gymnasium.Env | None = None,
@@ -64,15 +66,7 @@ def load_dataset(
     Raises:
         InputError: the file is unreadable, ambiguous, too large for memory or at odds with `env`.
     """
-    if action_type not in (None, "discrete", "continuous"):
-        raise InputError(f"`action_type` must be discrete or continuous, not {action_type!r}")
-    if step_gaps not in (None, "cut", "join"):
-        raise InputError(f"`step_gaps` must be cut or join, not {step_gaps!r}")
-    limit = max_episode_steps
-    if limit is not None and not (isinstance(limit, numbers.Integral) and limit > 0):
-        raise InputError(f"`max_episode_steps` must be a whole number above 0, not {limit!r}")
-
-    options = LoadOptions(None, None, limit, action_type, action_range, step_gaps)
+    options = LoadOptions(max_episode_steps, action_type, action_range, step_gaps)
     if env is not None:
         with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
             check_action_space(made.action_space)
@@ -80,17 +74,26 @@ def load_dataset(
                 options,
                 observation_space=made.observation_space,
                 action_space=made.action_space,
-                time_limit=limit or time_limit_of(made),
+                time_limit=max_episode_steps or time_limit_of(made),
             )
         if isinstance(env, AgentSpaces):
             options = dataclasses.replace(options, source="the agent", known_columns=env.columns)
     if action_labels is not None:
         options = _with_labels(options, action_labels)
 
-    # Imported here, so that a program that reads no log loads no table library.
-    from tfrl.datasets.dispatch import read_log
-
-    return read_log(path, columns, options, encoding)
+    patterns = parse_columns(columns)
+    if isinstance(path, pd.DataFrame):
+        part = records.read_frame(path)
+        return load_table(Table(part.source, [part]), patterns, options)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a dataset is a path or a pandas DataFrame, not a {type(path).__name__}")
+    location = Path(path).expanduser()
+    if folder := minari.find_data(location):
+        if patterns:
+            raise InputError(f"`columns` is for tables, and {path} is a Minari dataset")
+        return minari.read_minari(folder, options)
+    wanted = functools.cache(functools.partial(is_wanted, patterns=patterns))
+    return load_table(files.read_table(location, wanted, encoding), patterns, options)
 
 
 def _with_labels(options: LoadOptions, given: str | Sequence[str]) -> LoadOptions:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.datasets.columns import CLOCKS, matching
-from tfrl.datasets.dates import count_skipped, runs_backwards
+from tfrl.datasets.formats.files import read_table
 from tfrl.datasets.names import normalize
-from tfrl.datasets.sources import read_table
-from tfrl.datasets.tables import Table
+from tfrl.datasets.table.roles import matching
+from tfrl.datasets.table.table import Table
+from tfrl.datasets.table.times import CLOCKS, count_skipped, runs_backwards
 from tfrl.errors import InputError, argument
 
 _COUNTERS = (*CLOCKS, "year", "month", "week", "day", "period", "step", "t")
@@ -89,10 +89,7 @@ def _find_times(table: Table, series: str, rows: int) -> tuple[str | None, np.nd
 def _count_dated_rows(table: Table, clock: str, times: np.ndarray) -> int:
     """The rows above any closing ones that have a word, or nothing, in place of a time."""
     count, text = len(times), table.text(clock)
-    while np.isnan(times[count - 1]):
-        code = text.codes[count - 1]
-        if code >= 0 and text.labels[code].as_py()[0].isdigit():
-            break
+    while np.isnan(times[count - 1]) and not (text[count - 1].as_py() or " ")[0].isdigit():
         count -= 1
     return count
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfrl.errors import InputError, TfrlError
@@ -11,10 +11,10 @@ from tfrl.errors import InputError, TfrlError
 DEEPEST = 64
 
 
-def parse(text: str | bytes) -> Any:
-    """As `json.loads`. A nest that is too deep is a `ValueError` too."""
+def parse(text: str | bytes, load: Callable[[Any], Any] = json.loads) -> Any:
+    """What `load` makes of `text`. A nest that is too deep is a `ValueError` too."""
     with contextlib.suppress(RecursionError):
-        level = [value := json.loads(text)]
+        level = [value := load(text)]
         for _ in range(DEEPEST + 1):
             nests = (each for each in level if isinstance(each, dict | list))
             level = [x for nest in nests for x in (nest.values() if type(nest) is dict else nest)]

@@ -1,10 +1,10 @@
-"""Tables of Python values: DataFrames, JSON lines with RLlib's batches, and imitation's Arrow."""
+"""Tables of Python values: DataFrames, JSON with RLlib's batches, and imitation's Arrow files."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,72 +12,50 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tfrl.datasets.tables import Cells, Part, check_memory
+from tfrl.datasets.table.cells import Cells
+from tfrl.datasets.table.table import LazyColumn, Part, check_memory
 from tfrl.errors import InputError
+from tfrl.runtime import json_text
 
 Record = dict[str, object]
 
 _REWARDS = ("rewards", "reward", "rews")
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
+_GROWTH = 16  # How many times its size a file takes as Python objects.
 
 
 def read_frame(frame: pd.DataFrame, source: str = "the DataFrame") -> Part:
     """A named index counts as a column, as does one of dates. A dict's items are columns."""
-    named = [
-        (
-            ".".join(str(key) for key in keys if key != "") if isinstance(keys, tuple) else keys,
-            cells,
-        )
-        for keys, cells in frame.items()
-    ]
+    columns: list[LazyColumn] = []
+    for label, cells in frame.items():
+        keys = label if isinstance(label, tuple) else [label]
+        columns += _columns(".".join(str(key) for key in keys if key != ""), cells)
     for level, name in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
         name = "time" if name is None and isinstance(values, pd.DatetimeIndex) else name
         if name is not None and name not in frame.columns:
-            named.append((name, values.to_series()))
-    columns = [pair for name, cells in named for pair in _flattened(str(name), cells)]
-    by_name, repeats = dict(columns), Counter(name for name, _ in columns)
-
-    def read_column(name: str) -> Cells:
-        if repeats[name] > 1:
-            raise InputError(f"{source} has {repeats[name]} columns named {name!r}; rename one")
-        cells = by_name[name]
-        if len(cells) and isinstance(first := cells.iloc[0], np.ndarray) and first.ndim > 1:
-            return np.stack(cells.tolist())
-        if isinstance(cells.dtype, pd.PeriodDtype):
-            cells = cells.dt.start_time
-        try:
-            return pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, OverflowError):
-            # Values of mixed types are read as a CSV file's cells would be.
-            return pa.array([str(np.asarray(cell, object).tolist()) for cell in cells])
-
-    def size(cells: pd.Series) -> int:
-        first = cells.iloc[0] if len(cells) else 0
-        width = len(first) if isinstance(first, list) else 1
-        return len(cells) * (first.nbytes if isinstance(first, np.ndarray) else 8 * width)
-
-    return Part(source, len(frame), {name: size(cells) for name, cells in columns}, read_column)
+            columns += _columns(str(name), values.to_series())
+    return Part(source, len(frame), columns)
 
 
-def read_json(path: Path, encoding: str | None) -> Part:
+def read_json(path: Path, encoding: str) -> Part:
     """JSON objects, one a line or in a list. Each is a step, or holds lists of several."""
-    size = path.stat().st_size
-    check_memory(path, size, 0, text=16 * size)
-    text, decoder = path.read_text(encoding or "utf-8"), json.JSONDecoder()
-    records: list[Record] = []
-    end = 0
-    while start := _NEXT_VALUE.search(text, end):
-        value, end = decoder.raw_decode(text, start.start())
-        records += value if isinstance(value, list) else [value]
-    return _from_records(path, records)
+    check_memory(path, size := path.stat().st_size, 0, text=_GROWTH * size)
+    return _from_records(path, json_text.parse(path.read_text(encoding), _load_records))
 
 
 def read_arrow(path: Path) -> Part:
-    size = path.stat().st_size
-    check_memory(path, size, 0, text=16 * size)
+    check_memory(path, size := path.stat().st_size, 0, text=_GROWTH * size)
     with pa.ipc.open_stream(path) as stream:
         return _from_records(path, stream.read_all().to_pylist())
+
+
+def _load_records(text: str) -> list[Record]:
+    decoder, records, end = json.JSONDecoder(), list[Record](), 0
+    while start := _NEXT_VALUE.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        records += value if isinstance(value, list) else [value]
+    return records
 
 
 def _from_records(path: Path, records: list[Record]) -> Part:
@@ -93,7 +71,7 @@ def _from_records(path: Path, records: list[Record]) -> Part:
     counted = (*_REWARDS, "acts") if imitation else _REWARDS
     lists = [record.get(name) for record in records for name in counted]
     if rllib or any(isinstance(cell, list) and len(cell) > 1 for cell in lists):
-        # RLlib's batches name their episodes. Any other record of many steps is one.
+        # RLlib's batches name their episodes. Any other record of many steps is one episode.
         renamed = {"t": "step"} if rllib else {"terminal": "done"} if imitation else {}
         records = [
             {renamed.get(name, name): cell for name, cell in step.items()}
@@ -103,8 +81,8 @@ def _from_records(path: Path, records: list[Record]) -> Part:
         ]
     part = read_frame(pd.DataFrame(records, dtype=object), str(path))
     if rllib:
-        discrete = np.asarray(records[0].get("actions")).dtype.kind == "i"
-        return dataclasses.replace(part, discrete_actions=discrete)
+        whole = np.asarray(records[0].get("actions")).dtype.kind == "i"
+        return dataclasses.replace(part, action_type="discrete" if whole else "continuous")
     return part
 
 
@@ -118,10 +96,26 @@ def _steps(batch: Record) -> Iterator[Record]:
         yield batch | ended | dict(zip(lists, row, strict=True))
 
 
-def _flattened(name: str, cells: pd.Series) -> Iterator[tuple[str, pd.Series]]:
-    if not (len(cells) and isinstance(cells.iloc[0], dict)):
-        yield name, cells
-        return
-    inner = pd.DataFrame([cell if isinstance(cell, dict) else {} for cell in cells], dtype=object)
-    for key, values in inner.items():
-        yield from _flattened(f"{name}.{key}", values)
+def _columns(name: str, cells: pd.Series) -> Iterator[LazyColumn]:
+    first = cells.iloc[0] if len(cells) else 0
+    if isinstance(first, dict):
+        inner = pd.DataFrame(
+            [cell if isinstance(cell, dict) else {} for cell in cells], dtype=object
+        )
+        for key, values in inner.items():
+            yield from _columns(f"{name}.{key}", values)
+    else:
+        size = 8 * len(first) if isinstance(first, list) else getattr(first, "nbytes", 8)
+        yield LazyColumn(name, len(cells) * size, functools.partial(_to_cells, cells))
+
+
+def _to_cells(cells: pd.Series) -> Cells:
+    if len(cells) and isinstance(first := cells.iloc[0], np.ndarray) and first.ndim > 1:
+        return np.stack(cells.tolist())
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.start_time
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Values of mixed types are read as a CSV file's cells would be.
+        return pa.array([str(np.asarray(cell, object).tolist()) for cell in cells])

@@ -1,7 +1,10 @@
 """The spaces of a log: taken from an environment, the file, the user or the data."""
 
+import contextlib
 import dataclasses
+import functools
 import math
+import numbers
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from tfrl.datasets.names import Names
 from tfrl.errors import InputError
+from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 
 # (low, high), each one number or one for each dimension.
@@ -23,14 +27,30 @@ _MAX_DISCRETE_ACTIONS = 100_000
 class LoadOptions:
     """What the caller knows of a log. `source` names the spaces' owner in messages."""
 
-    observation_space: spaces.Space | None
-    action_space: spaces.Space | None
-    time_limit: int | None
-    action_type: str | None
-    action_range: ActionRange | None
+    time_limit: int | None = None
+    action_type: str | None = None
+    action_range: ActionRange | None = None
     step_gaps: str | None = None
+    observation_space: spaces.Space | None = None
+    action_space: spaces.Space | None = None
     source: str = "`env`"
     known_columns: Names = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        kind, limit = self.action_type, self.time_limit
+        if kind not in (None, "discrete", "continuous"):
+            raise InputError(f"`action_type` must be discrete or continuous, not {kind!r}")
+        if self.step_gaps not in (None, "cut", "join"):
+            raise InputError(f"`step_gaps` must be cut or join, not {self.step_gaps!r}")
+        if limit is not None and not (isinstance(limit, numbers.Integral) and limit > 0):
+            raise InputError(f"`max_episode_steps` must be a whole number above 0, not {limit!r}")
+
+    @functools.cached_property
+    def labels(self) -> set[str]:
+        """Every label of the given spaces, in lower case."""
+        given = filter(None, [self.observation_space, self.action_space])
+        parts = [labels_by_part(leaf) for space in given for leaf in leaves(space).values()]
+        return {label.casefold() for leaf in parts for part in leaf for label in part}
 
 
 def fit_actions(
@@ -100,6 +120,12 @@ def check_scale(role: str, batch: Nested, space: spaces.Space, source: str) -> N
             )
 
 
+def sorted_labels(labels: Sequence[str]) -> list[str]:
+    """In alphabetical order, so that the rows' order does not matter. Case does not count."""
+    spellings = {label.casefold(): label for label in sorted(labels)}
+    return [spellings[key] for key in sorted(spellings)]
+
+
 def _choose_action_space(
     actions: np.ndarray, options: LoadOptions, stored: spaces.Space | None, stated_type: str | None
 ) -> spaces.Space:
@@ -119,7 +145,7 @@ def _choose_action_space(
         low, high = low.astype(np.float32), high.astype(np.float32)
         margin = np.where(low == high, np.maximum(np.abs(low) / 10, 1), 0)
         return spaces.Box(low - margin, high + margin)
-    if not (_is_integral(actions) and _is_integral(low) and _is_integral(high)):
+    if not (is_integral(actions) and is_integral(low) and is_integral(high)):
         raise InputError('discrete actions are whole numbers; pass `action_type="continuous"`')
     counts, start = (high - low + 1).astype(np.int64), low.astype(np.int64)
     if (high - low).max() >= _MAX_DISCRETE_ACTIONS:
@@ -133,7 +159,7 @@ def _choose_action_space(
 
 
 def _guess_action_type(actions: np.ndarray, options: LoadOptions) -> str:
-    if actions.shape[1] > 1 or not _is_integral(actions):
+    if actions.shape[1] > 1 or not is_integral(actions):
         return "continuous"
     seen = np.unique(actions).astype(np.float64)
     # Choices are numbered from 0, and a log uses most of them. Quantities may be whole by chance.
@@ -151,24 +177,16 @@ def _guess_action_type(actions: np.ndarray, options: LoadOptions) -> str:
 def _action_range(actions: np.ndarray, given: ActionRange | None) -> tuple[np.ndarray, np.ndarray]:
     if given is None:
         return actions.min(axis=0).astype(np.float64), actions.max(axis=0).astype(np.float64)
-    # Python gives the lows and then the highs, and a command gives pairs, so no layout is named.
-    expected = (
+    with contextlib.suppress(TypeError, ValueError):
+        low, high = (np.full(actions.shape[1], bound, np.float64) for bound in given)
+        if np.isfinite([low, high]).all() and (low < high).all():
+            return low, high
+    # Python takes the lows and then the highs, and the flag takes pairs, so no layout is named.
+    raise InputError(
         "`action_range` needs a finite low below a finite high, as in `action_range=(0, 100)`, "
         f"for all actions or for each of their {actions.shape[1]} dimensions"
     )
-    try:
-        lows, highs = given
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{expected}; got {given!r}") from error
-    problem = InputError(f"{expected}; got low {lows!r} and high {highs!r}")
-    try:
-        low, high = (np.full(actions.shape[1], bound, np.float64) for bound in (lows, highs))
-    except (TypeError, ValueError) as error:
-        raise problem from error
-    if not (np.isfinite([low, high]).all() and (low < high).all()):
-        raise problem
-    return low, high
 
 
-def _is_integral(values: np.ndarray) -> bool:
+def is_integral(values: np.ndarray) -> bool:
     return values.dtype.kind != "f" or bool((values == np.round(values)).all())

@@ -1,38 +1,39 @@
-"""Dates as seconds, and what a column of times says about the rows' order."""
+"""Dates as seconds, and what the intervals between times say about the rows."""
 
 import re
 import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from tfrl.datasets.cells import CellError, Text
+from tfrl.datasets.table.cells import CellError
+
+# Columns of these names order the rows only if they are named as `step`.
+CLOCKS = ("time", "timestamp", "date", "datetime")
 
 _SHORT_YEAR = re.compile(r"^(\d\d?[-./]\w{1,3}[-./])(\d\d)\b")
 
 
-def to_seconds(text: Text) -> np.ndarray:
+def to_seconds(text: pa.DictionaryArray) -> np.ndarray:
     """Each row's date, in the format of the first, or NaN where it has none.
 
     01/02/2024 has two readings. Where both fit every row, they must agree on the rows' order.
     """
-    labels = text.labels.to_pandas()
+    labels, codes = text.dictionary.to_pandas(), text.indices.fill_null(-1).to_numpy()
     readings = [_read(labels, form) for form in _formats(labels[0])] if len(labels) else []
     if not readings:
-        return np.full(len(text.codes), np.nan)
+        return np.full(len(text), np.nan)
     fewest = min(np.isnan(reading).sum() for reading in readings)
     readings = [reading for reading in readings if np.isnan(reading).sum() == fewest]
     first, last = np.argsort(readings[0], kind="stable"), np.argsort(readings[-1], kind="stable")
-    if (differs := first != last).any():
-        place = first[differs.argmax()]
-        raise CellError(
-            np.argmax(text.codes == place),
-            f"{labels[place]!r} may have the day or the month first; write dates as 2024-01-31",
-        )
+    if len(moved := first[first != last]):
+        problem = "may have the day or the month first; write dates as 2024-01-31"
+        raise CellError(np.argmax(codes == moved[0]), f"{labels[moved[0]]!r} {problem}")
     # Monthly dates, read with the day and the month swapped, would be full of gaps.
     seconds = min(readings, key=lambda reading: count_skipped(np.diff(np.unique(reading))).sum())
-    return np.r_[seconds, np.nan][text.codes]
+    return np.r_[seconds, np.nan][codes]
 
 
 def count_skipped(intervals: np.ndarray) -> np.ndarray:
@@ -57,7 +58,7 @@ def _formats(example: str) -> list[str]:
         return []
     if re.fullmatch(r"[A-Za-z]{3}-\d\d", example):
         return ["%b-%y"]  # How a spreadsheet shows a month.
-    padded = _SHORT_YEAR.sub(r"\g<1>20\2", example)
+    padded = _SHORT_YEAR.sub(r"\g<1>20\2", example)  # pandas finds only years of four digits.
     with warnings.catch_warnings(action="ignore"):  # It warns where only the other order fits.
         day_first = [False] if re.match(r"\d{4}", example) else [False, True]
         found = [guess_datetime_format(padded, dayfirst=each) for each in day_first]

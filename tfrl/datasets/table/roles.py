@@ -5,62 +5,49 @@ from collections.abc import Mapping, Sequence
 
 from tfrl.datasets.dataset import abbreviate
 from tfrl.datasets.names import normalize
-from tfrl.datasets.tables import FILE, Table
+from tfrl.datasets.table.table import FILE, Table
 from tfrl.errors import InputError, argument
 
 Columns = dict[str, tuple[str, ...]]
 
 _OBSERVATIONS = "observations observation obs states state state_feature state_features s"
+_NEXT = "next_{0} {0}_next new_{0} {0}_prime"
 KNOWN_NAMES = {
-    "observations": _OBSERVATIONS.split(),
-    "actions": ["actions", "action", "acts", "act", "a"],
-    "rewards": ["rewards", "reward", "rews", "rew", "r", "next.reward"],
-    "next_observations": [
-        *(
-            form.format(name)
-            for name in _OBSERVATIONS.split()
-            for form in ("next_{}", "{}_next", "new_{}", "{}_prime")
-        ),
-        "sp",
-    ],
-    "terminals": [
-        *("terminals", "terminal", "terminated", "terminateds", "terminations", "is_terminal")
-    ],
-    "timeouts": [
-        *("timeouts", "timeout", "truncated", "truncateds", "truncations", "time_limit_truncated")
-    ],
-    "done": ["done", "dones", "is_done", "next.done"],
-    "episode": [
-        *("episode", "episodes", "episode_id", "episode_ids", "episode_index", "episode_number"),
-        *("eps_id", "trajectory", "trajectory_id", "traj_id"),
-    ],
-    "episode_starts": ["episode_starts", "episode_start", "is_first"],
-    "episode_ends": ["episode_ends", "episode_end", "episode_terminals"],
-    "final_rows": ["final_rows", "is_last"],
-    "stream": ["stream_id", "env_id", "env_ids", "env_index", "env_idx"],
-    "step": ["step", "timestep", "step_id", "step_index", "transition_number", "frame_index"],
-    "action_mask": ["action_mask", "action_masks"],
-    "next_action_mask": ["next_action_mask", "next_action_masks"],
-    "action_probability": [
-        *("action_probability", "action_probabilities", "action_prob", "action_probs"),
-        *("propensity", "all_action_probabilities"),
-    ],
-    "action_log_probability": [
-        *("action_log_probability", "action_log_prob", "action_logp", "log_probability", "log_prob")
-    ],
+    "observations": _OBSERVATIONS,
+    "actions": "actions action acts act a",
+    "rewards": "rewards reward rews rew r next.reward",
+    "next_observations": " ".join([*map(_NEXT.format, _OBSERVATIONS.split()), "sp"]),
+    "terminals": "terminals terminal terminated terminateds terminations is_terminal",
+    "timeouts": "timeouts timeout truncated truncateds truncations time_limit_truncated",
+    "done": "done dones is_done next.done",
+    "episode": "episode episodes episode_id episode_ids episode_index episode_number eps_id "
+    "trajectory trajectory_id traj_id",
+    "episode_starts": "episode_starts episode_start is_first",
+    "episode_ends": "episode_ends episode_end episode_terminals",
+    "final_rows": "final_rows is_last",
+    "stream": "stream_id env_id env_ids env_index env_idx",
+    "step": "step timestep step_id step_index transition_number frame_index",
+    "action_mask": "action_mask action_masks",
+    "next_action_mask": "next_action_mask next_action_masks",
+    "action_probability": "action_probability action_probabilities action_prob action_probs "
+    "propensity all_action_probabilities",
+    "action_log_probability": "action_log_probability action_log_prob action_logp log_probability "
+    "log_prob",
 }
 SPACE_ROLES = ("observations", "actions", "next_observations")
 MASK_ROLES = ("action_mask", "next_action_mask")
 VECTOR_ROLES = (*SPACE_ROLES, *MASK_ROLES, "action_probability")
 ID_ROLES = ("stream", "episode")
-# Columns that tell the time. They order the rows only as `step`, but may show that they need it.
-CLOCKS = ("time", "timestamp", "date", "datetime")
+END_FLAGS = ("terminals", "timeouts", "done", "episode_ends", "final_rows")
+PROBABILITY_ROLES = ("action_probability", "action_log_probability")
 
 # These name a role only where no other name does.
 _WEAK_NAMES = {"s", "a", "r", "sp", "nextreward", "nextdone", "allactionprobabilities"}
-_ROLE_OF = {normalize(name): role for role, names in KNOWN_NAMES.items() for name in names}
-# A column named stream may be a plant's. In `columns`, is_last= marks an episode's last step.
+_ROLE_OF = {normalize(name): role for role, names in KNOWN_NAMES.items() for name in names.split()}
+# `columns` takes any known name for its role. A column named stream may well be a measurement,
+# so it is not a known name.
 _ROLE_KEYS = _ROLE_OF | {"stream": "stream", "islast": "episode_ends"}
+# One of several columns that share a role: obs.speed, obs/speed or obs_speed.
 _MEMBER = re.compile(
     r"([^./]+)[./].|((?:next[_ ])?(?:obs(?:ervations?)?|action[_ ]masks?))[_ ](?!.*next).",
     re.IGNORECASE,
@@ -91,12 +78,9 @@ def parse_columns(columns: str | Mapping[str, str | Sequence[str]] | None) -> Co
 
 
 def is_wanted(name: str, patterns: Columns) -> bool:
-    return _known_role(name) is not None or any(
-        matching(part, [name])
-        for role_patterns in patterns.values()
-        for pattern in role_patterns
-        for part in (pattern, *pattern.split("+"))
-    )
+    """Whether a column of this name could play a role."""
+    parts = [part for each in patterns.values() for one in each for part in (one, *one.split("+"))]
+    return _known_role(name) is not None or any(matching(part, [name]) for part in parts)
 
 
 def matching(pattern: str, names: Sequence[str]) -> list[str]:
@@ -116,16 +100,14 @@ def assign_roles(table: Table, patterns: Columns) -> Columns:
     wild = [role for role in roles if any("*" in pattern for pattern in patterns[role])]
     taken = {name for role in roles if role not in wild for name in roles[role]}
 
+    # Without a column s, one named sp is a set point, not the state that follows s.
+    ignored = () if any(_stem(name) == "s" for name in table.names) else ("sp",)
     spellings: dict[str, dict[str, list[str]]] = {}
     for name in table.names:
-        if name not in taken and (known := _known_role(name)) and known[0] not in roles:
+        known = None if name in taken else _known_role(name)
+        if known and known[0] not in roles and _stem(known[1]) not in ignored:
             spellings.setdefault(known[0], {}).setdefault(known[1], []).append(name)
-    if not any(_stem(name) == "s" for name in table.names):  # Without s, sp is a set point.
-        families = spellings.get("next_observations", {})
-        spellings["next_observations"] = {
-            key: names for key, names in families.items() if _stem(key) != "sp"
-        }
-    roles |= {role: _choose(table, role, options) for role, options in spellings.items() if options}
+    roles |= {role: _choose(table, role, options) for role, options in spellings.items()}
 
     # A wildcard leaves the columns of other roles alone, and the narrower of two goes first.
     taken = {name for role in roles if role not in wild for name in roles[role]}
@@ -147,7 +129,7 @@ def assign_roles(table: Table, patterns: Columns) -> Columns:
 
 
 def _known_role(name: str) -> tuple[str, str] | None:
-    """The role of a column such as obs, obs_3, obs.speed or obs_speed, and its family's name."""
+    """The role of a column such as obs, obs_3 or obs.speed, and its group's pattern."""
     if role := _ROLE_OF.get(normalize(name)):
         return role, name
     stems = [_stem(name)]
@@ -211,7 +193,7 @@ def _pair_next_observations(table: Table, roles: Columns, patterns: Columns) -> 
     elif named:
         return
     elif "observations" in patterns and list(current) != _in_order(known):
-        # They follow other columns than the user's, so the next row is the better source.
+        # The user chose other observations than these belong to, so the next row gives them.
         del roles["next_observations"]
     elif len(set(map(_stem, following))) > 1 and _endings(current) != _endings(following):
         raise InputError(

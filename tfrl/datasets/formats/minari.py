@@ -1,0 +1,204 @@
+"""Minari's datasets: folders of episodes, each with one more observation than it has steps."""
+
+import dataclasses
+import itertools
+import json
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.envs.registration import EnvSpec
+
+from tfrl.datasets.dataset import Dataset, any_in_row, check_action_space
+from tfrl.datasets.formats.arrays import new_hdf5
+from tfrl.datasets.metadata import METADATA, read_metadata, write_metadata
+from tfrl.datasets.table.spaces import LoadOptions, check_scale, fit_actions
+from tfrl.datasets.table.table import check_memory, reading
+from tfrl.envs import ids
+from tfrl.errors import InputError
+from tfrl.runtime import extras, json_text
+from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.leaves import MASK, Nested, flat_size, leaves, map_leaves, pick
+
+_ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
+_PROBABILITY = "action_probability"
+
+
+def require_minari() -> ModuleType:
+    return extras.require("minari", "minari", "A Minari dataset")
+
+
+def find_data(path: Path) -> Path | None:
+    """The data folder of the Minari dataset that has this path or id, if there is one."""
+    if not path.exists() and _ID.fullmatch(name := path.as_posix()):
+        path = require_minari().storage.get_dataset_path(name)
+        if not path.is_dir():
+            raise InputError(
+                f"{name} is neither a file nor a Minari dataset on this machine; for one of "
+                f"Minari's own, run: minari download {name}"
+            )
+    folders = [at for at in (path / "data", path) if (at / "metadata.json").is_file()]
+    # A folder of tables may have a metadata.json too.
+    return next((at for at in folders if at.name == "data" or any(at.glob("main_data.*"))), None)
+
+
+def read_minari(folder: Path, options: LoadOptions) -> Dataset:
+    with reading(folder):
+        fields = json_text.parse((folder / "metadata.json").read_bytes())
+        # Without them, Minari would import and run whatever environment the file names.
+        if not (fields.get("observation_space") and fields.get("action_space")):
+            raise ValueError("its metadata lacks the spaces")
+        for key in ("observation_space", "action_space", "env_spec", "eval_env_spec"):
+            json_text.parse(fields.get(key) or "{}")  # Minari would parse them at any depth.
+        source = require_minari().MinariDataset(folder)
+        check_action_space(source.action_space)
+        spaces = [source.observation_space, source.action_space]
+        parts = [*leaves(spaces[0]).values(), spaces[1]]
+        step_size = sum(flat_size(leaf) * np.dtype(leaf.dtype).itemsize for leaf in parts)
+        rows = source.total_steps + source.total_episodes
+        check_memory(folder, rows * step_size, rows)
+        episodes = [episode for episode in source.iterate_episodes() if len(episode)]
+    if metadata := read_metadata({str(folder): fields.get(METADATA)}):
+        for i, saved in enumerate([metadata.observation_space, metadata.action_space]):
+            if any(map(labels_by_part, leaves(saved).values())):  # Minari's spaces have no labels.
+                spaces[i] = saved
+    try:
+        dataset = _join(episodes, spaces[0], spaces[1], options)
+    except ValueError as error:
+        raise InputError(f"{folder}: {error}") from error
+    return metadata.restore_returns(dataset) if metadata else dataset
+
+
+def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> None:
+    """Minari's own writers work only under its root folder, and crash on a full disk."""
+    minari, space = require_minari(), dataset.observation_space
+    ends = dataset.terminated | dataset.truncated
+    # For each name, the value before an episode's first step and those after each step.
+    framed = {}
+    for keys in leaves(space):
+        current, following = pick(dataset.observations, keys), pick(dataset.next_observations, keys)
+        if (breaks := any_in_row(following[:-1] != current[1:]) & ~ends[:-1]).any():
+            raise InputError(
+                f"Minari stores unbroken episodes, but transition {breaks.argmax()} does not lead "
+                "to the one after it; save as .npz, .h5 or .parquet"
+            )
+        groups = (f"_index_{key}" if isinstance(key, int) else key for key in keys)
+        framed["/".join(["observations", *groups])] = current, following
+    if dataset.action_masks is not None and dataset.next_action_masks is not None:
+        masks = dataset.action_masks, dataset.next_action_masks
+        framed[f"infos/{MASK}"] = masks[0].astype(np.int8), masks[1].astype(np.int8)
+
+    (folder / "data").mkdir(parents=True)
+    with new_hdf5(folder / "data" / "main_data.hdf5") as file:
+        for number, (start, stop) in enumerate(itertools.pairwise([0, *np.flatnonzero(ends) + 1])):
+            episode = file.create_group(f"episode_{number}")
+            episode.attrs.update(id=number, total_steps=stop - start)
+            episode.create_group("infos")
+            for name, (before, after) in framed.items():
+                episode[name] = np.concatenate([before[start:stop], after[stop - 1 : stop]])
+            episode["actions"] = dataset.actions[start:stop]
+            episode["rewards"] = dataset.rewards[start:stop]
+            episode["terminations"] = dataset.terminated[start:stop]
+            episode["truncations"] = dataset.truncated[start:stop]
+            if (chances := dataset.action_probabilities) is not None:
+                episode["infos"][_PROBABILITY] = np.r_[1.0, chances[start:stop]]
+
+    name = re.sub(r"[^-\w]", "_", folder.name)
+    fields = {
+        "dataset_id": name if _ID.fullmatch(name) else f"{name}-v0",
+        "minari_version": minari.__version__,
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "dataset_size": round((folder / "data" / "main_data.hdf5").stat().st_size / 1e6, 1),
+        "total_episodes": int(ends.sum()),
+        "total_steps": len(dataset),
+        "observation_space": minari.serialization.serialize_space(space),
+        "action_space": minari.serialization.serialize_space(dataset.action_space),
+        METADATA: write_metadata(dataset),
+    }
+    if env_spec and isinstance(env_spec.entry_point, str):
+        fields["env_spec"] = _without_secrets(env_spec).to_json()
+    (folder / "data" / "metadata.json").write_text(json.dumps(fields))
+
+
+def _without_secrets(spec: EnvSpec) -> EnvSpec:
+    """A text argument of a user's own environment or wrapper may be a key, so it becomes None."""
+
+    def public(arguments: dict[str, Any] | None, is_stock: bool) -> Any:
+        return arguments and {
+            name: value if _is_plain(value, is_stock) else None for name, value in arguments.items()
+        }
+
+    wrappers = tuple(
+        dataclasses.replace(
+            each, kwargs=public(each.kwargs, each.entry_point.startswith("gymnasium."))
+        )
+        for each in spec.additional_wrappers
+    )
+    kwargs = public(spec.kwargs, ids.is_stock(spec.id))
+    return dataclasses.replace(spec, kwargs=kwargs, additional_wrappers=wrappers)
+
+
+def _is_plain(value: object, may_be_text: bool) -> bool:
+    """Whether JSON can hold `value`."""
+    if isinstance(value, list | tuple | dict):
+        parts = [*value, *value.values()] if isinstance(value, dict) else value
+        return all(_is_plain(part, may_be_text) for part in parts)
+    return isinstance(value, int | float | None) or (may_be_text and isinstance(value, str))
+
+
+def _join(
+    episodes: list[Any], stored: Space, stored_actions: Space, options: LoadOptions
+) -> Dataset:
+    if not episodes:
+        raise InputError("the dataset has no steps")
+    for episode in episodes:
+        counts = {len(pick(episode.observations, keys)) for keys in leaves(stored)}
+        if counts != {len(episode) + 1} or len(episode.actions) != len(episode):
+            raise InputError(
+                f"episode {episode.id} has {len(episode)} rewards, {len(episode.actions)} actions "
+                f"and {min(counts)} observations; Minari stores one more observation than steps"
+            )
+    space = options.observation_space or stored
+    shapes = [{keys: leaf.shape for keys, leaf in leaves(of).items()} for of in (space, stored)]
+    if shapes[0] != shapes[1]:
+        raise InputError(f"observations are in {stored}, but {options.source} gives {space}")
+    before, after = slice(None, -1), slice(1, None)
+
+    def observations(part: slice) -> Nested:
+        batches = (episode.observations for episode in episodes)
+        return map_leaves(lambda *each: np.concatenate([a[part] for a in each]), space, *batches)
+
+    def info(name: str, part: slice) -> np.ndarray | None:
+        """As with observations, an episode's first info is its reset's."""
+        arrays = [(episode.infos or {}).get(name, ()) for episode in episodes]
+        if any(len(a) != len(episode) + 1 for a, episode in zip(arrays, episodes, strict=True)):
+            return None
+        return np.concatenate([array[part] for array in arrays])
+
+    current, actions = observations(before), np.concatenate([each.actions for each in episodes])
+    if space != stored:
+        check_scale("observations", current, space, options.source)
+    if (wrong := any_in_row(~np.isfinite(actions))).any():
+        raise InputError(f"actions, row {wrong.argmax()} (from 0): not finite")
+    action_space, actions, notes = fit_actions(
+        actions.reshape(len(actions), -1), options, stored_actions
+    )
+    return Dataset(
+        observations=current,
+        actions=actions,
+        rewards=np.concatenate([episode.rewards for episode in episodes]),
+        next_observations=observations(after),
+        terminated=np.concatenate([episode.terminations for episode in episodes]),
+        truncated=np.concatenate([np.arange(len(each)) == len(each) - 1 for each in episodes]),
+        observation_space=space,
+        action_space=action_space,
+        action_masks=info(MASK, before),
+        next_action_masks=info(MASK, after),
+        action_probabilities=info(_PROBABILITY, after),
+        episode_returns=np.array([np.sum(episode.rewards, dtype=float) for episode in episodes]),
+        notes=tuple(notes),
+    )

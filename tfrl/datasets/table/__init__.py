@@ -1,0 +1,1 @@
+"""From a table of steps to a Dataset: roles, order, episodes and spaces."""

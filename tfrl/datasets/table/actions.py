@@ -1,0 +1,128 @@
+"""A log's actions, with the masks and probabilities that came with them."""
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.datasets.dataset import RowError, check_probabilities, choice_places, count_choices
+from tfrl.datasets.names import normalize
+from tfrl.datasets.table.log import Log
+from tfrl.datasets.table.roles import PROBABILITY_ROLES
+from tfrl.datasets.table.spaces import fit_actions, is_integral, sorted_labels
+from tfrl.errors import InputError, argument
+from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
+
+_GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_labels="left,right"`'
+
+
+class Actions:
+    """`values` has a row for each of the table's. A final observation's row holds a filler."""
+
+    def __init__(self, log: Log, stored: spaces.Space | None) -> None:
+        """`stored` is the space that tfrl saved with the file."""
+        self._log, self._known = log, log.options.action_space or stored
+        columns, steps = log.columns["actions"], ~log.final
+        stated_type = log.table.parts[0].action_type
+        if any(column.labels for column in columns):
+            stored = self._labelled_space()
+            pairs = zip(columns, labels_by_part(stored), strict=True)
+            numbers = [
+                each.numbered_by(labels, log.options.source, steps) for each, labels in pairs
+            ]
+            logged = np.column_stack(numbers)[steps]
+        elif is_integral(logged := log["actions"][steps]):
+            if not steps.all() and np.abs(logged).max() < 2**53:
+                logged = logged.astype(np.int64)  # Empty cells alone turn integers into floats.
+            if "action_mask" in log and stored is None:
+                stated_type = "discrete"
+                if logged.shape[1] == 1:  # The mask also counts the actions that were never taken.
+                    stored = spaces.Discrete(sum(each.width for each in log.columns["action_mask"]))
+        self.space, actions, notes = fit_actions(logged, log.options, stored, stated_type)
+        self.values = actions[np.maximum(np.cumsum(steps) - 1, 0)]
+        log.notes += notes
+
+    def mask(self, role: str) -> np.ndarray:
+        """[rows, choices] bool. A final observation's row allows whatever it leaves empty."""
+        if isinstance(self.space, spaces.Box):
+            raise InputError(
+                f"{self._log.name(role)} is a mask, but the actions are continuous; leave it out "
+                f"by {argument('columns', f'{role}=')}"
+            )
+        return self._by_choice(role) != 0
+
+    def probabilities(self) -> np.ndarray | None:
+        """From the first role that has them. Any other such role is taken out of the log."""
+        log, found = self._log, None
+        present = [role for role in PROBABILITY_ROLES if role in log]
+        if len(named := [role for role in present if role in log.named]) > 1:
+            raise InputError(f"`columns` gives both {' and '.join(named)}; one is enough")
+        for role in present:
+            try:
+                if found is None and role in (named or present):
+                    found = self._probabilities(role)
+                    continue
+            except InputError as error:
+                if named:
+                    raise
+                log.notes.append(f"a column was not read as {role}: {error}")
+            del log.columns[role]
+        return found
+
+    def _probabilities(self, role: str) -> np.ndarray:
+        """[rows]: the probability of each row's action, from its own or from all the choices'."""
+        name, final = self._log.name(role), self._log.final
+        chances = self._log[role].reshape(len(final), -1).astype(np.float64)
+        if role == "action_log_probability":
+            chances = np.exp(np.minimum(chances, 700))
+        elif chances.shape[1] > 1:
+            if isinstance(self.space, spaces.Box):
+                raise RowError(name, 0, "a continuous action has one density, not several")
+            chances, counts = self._by_choice(role).astype(np.float64), count_choices(self.space)
+            totals = np.add.reduceat(chances, np.cumsum(counts) - counts, axis=1)
+            if (wrong := (np.abs(totals - 1) > 0.05).any(axis=1) & ~final).any():
+                problem = "the probabilities of all the choices do not add up to 1"
+                raise RowError(name, wrong.argmax(), problem)
+            chances = np.take_along_axis(chances, choice_places(self.space, self.values), axis=1)
+        chances = np.where(final, 1, chances.prod(axis=1))
+        check_probabilities(name, chances, self.space)
+        return chances
+
+    def _labelled_space(self) -> spaces.Space:
+        log, columns = self._log, self._log.columns["actions"]
+        if not all(column.labels for column in columns):
+            names = log.name("actions")
+            raise InputError(
+                f"the actions, {names}, mix text and numbers; make them all one or other"
+            )
+        if log.options.action_type == "continuous" or log.options.action_range is not None:
+            raise InputError("the actions are text; leave out `action_type` and `action_range`")
+        if self._known is None:
+            taken = [(each.labels, np.unique(each.values[~log.final])) for each in columns]
+            labels = [sorted_labels([texts[int(i)] for i in used]) for texts, used in taken]
+            return (
+                LabelledDiscrete(labels[0]) if len(labels) == 1 else LabelledMultiDiscrete(labels)
+            )
+        if len(labels_by_part(self._known)) != len(columns):
+            raise InputError(
+                f"the actions are text, such as {columns[0].labels[0]!r}, but {log.options.source} "
+                f"gives {self._known}; {_GIVE_LABELS}"
+            )
+        return self._known
+
+    def _by_choice(self, role: str) -> np.ndarray:
+        """A role's values with a column for each choice, in the order of the choices' numbers."""
+        array, name, width = self._log[role], self._log.name(role), count_choices(self.space).sum()
+        labels = [normalize(label) for part in labels_by_part(self.space) for label in part]
+        # A column such as can_go_left belongs to the longest label that ends its name.
+        endings = [
+            max(filter(normalize(column.name).endswith, labels), key=len, default="")
+            for column in self._log.columns[role]
+        ]
+        if labels and sorted(endings) == sorted(set(labels)) and array.shape[1] == width:
+            return array[:, [endings.index(label) for label in labels]]
+        if labels and self._known is None:  # The labels were numbered by the alphabet alone.
+            raise InputError(f"nothing says which action each of {name} is for; {_GIVE_LABELS}")
+        if array.shape[1] != width:
+            raise RowError(
+                name, 0, f"{array.shape[1]} values, but {self.space} has {width} choices"
+            )
+        return array

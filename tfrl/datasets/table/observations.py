@@ -1,0 +1,137 @@
+"""From a log's columns to observations in a space: one that is given, or one made for them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from tfrl.datasets.dataset import RowError, abbreviate
+from tfrl.datasets.names import normalize
+from tfrl.datasets.table.log import Column, Log
+from tfrl.datasets.table.spaces import check_scale, sorted_labels, unflatten_columns
+from tfrl.errors import InputError
+from tfrl.spaces.labels import LabelledDiscrete, labels_by_part
+from tfrl.spaces.leaves import Nested, flat_size, leaves
+
+NUMBERS = "numbers"  # The key of the numeric columns, where there is text beside them.
+
+
+def read_observations(log: Log, stored: spaces.Space | None) -> tuple[spaces.Space, Nested, Nested]:
+    """The space, each row's observation, and its next one, or its own if the log has none."""
+    current, following = log.columns["observations"], log.columns.get("next_observations", [])
+    given = log.options.observation_space
+    source = "the file" if given is None else log.options.source
+    if given is not None:
+        space, order = given, _order_by_keys(log, given)
+    elif stored is not None:
+        space, order = stored, list(range(len(current)))
+    else:
+        space, order = _infer_space(current, following)
+    if len(following) == len(current):
+        following = [following[i] for i in order]
+    elif following and order != sorted(order):
+        raise InputError(
+            "the next observations are laid out in other columns than the observations; leave "
+            'them out by `columns="next_observations="`'
+        )
+    seen = _fill(
+        space, "observations", [current[i] for i in order], np.ones_like(log.final), source
+    )
+    if given not in (None, stored):
+        check_scale("observations", seen, space, source)
+    reached = (
+        _fill(space, "next_observations", following, ~log.final, source) if following else seen
+    )
+    return space, seen, reached
+
+
+def _infer_space(current: list[Column], following: list[Column]) -> tuple[spaces.Space, list[int]]:
+    """One float32 vector, unless there is text or a grid; and the columns in the space's order."""
+    has_grid = any(column.values.ndim > 2 for column in current)
+    apart = [i for i, column in enumerate(current) if has_grid or column.labels]
+    joined = [i for i in range(len(current)) if i not in apart]
+    parts: list[tuple[str, spaces.Space]] = []
+    if joined:
+        width = sum(current[i].width for i in joined)
+        parts.append((NUMBERS, spaces.Box(-np.inf, np.inf, (width,), np.float32)))
+    for i in apart:
+        key = current[i].name.replace("/", ".").split(".", 1)[-1]
+        parts.append((key, _infer_leaf(current[i], following[i : i + 1])))
+    return parts[0][1] if len(parts) == 1 else spaces.Dict(parts), joined + apart
+
+
+def _infer_leaf(column: Column, following: Sequence[Column]) -> spaces.Space:
+    if column.labels:
+        if not all(each.labels for each in following):
+            raise RowError(following[0].name, 0, f"it holds numbers, but {column.name!r} text")
+        labels = [label for each in (column, *following) for label in each.labels]
+        return LabelledDiscrete(sorted_labels(labels))
+    if column.values.dtype == np.uint8 and column.values.ndim > 2:
+        return spaces.Box(0, 255, column.values.shape[1:], np.uint8)
+    return spaces.Box(-np.inf, np.inf, column.values.shape[1:] or (1,), np.float32)
+
+
+def _order_by_keys(log: Log, space: spaces.Space) -> list[int]:
+    """The columns in the order of a Dict's keys, where their names tell it."""
+    columns = log.columns["observations"]
+    listed, widths = list(range(len(columns))), [column.width for column in columns]
+    sizes = {".".join(map(str, path)): flat_size(leaf) for path, leaf in leaves(space).items()}
+    if not isinstance(space, spaces.Dict) or len(sizes) == 1 or sum(widths) != flat_size(space):
+        return listed
+    keys = list(sizes)
+    named = _keys_named(columns, keys)
+    spare = [key for key in keys if key not in named]
+    chosen = [key or (spare[0] if len(spare) == 1 else "") for key in named]
+    if sizes == {key: sum(widths[i] for i in listed if chosen[i] == key) for key in keys}:
+        return sorted(listed, key=lambda i: keys.index(chosen[i]))
+    in_turn = np.repeat(keys, list(sizes.values()))[np.cumsum(widths) - widths]
+    if all(key in ("", turn) for key, turn in zip(named, in_turn, strict=True)):
+        log.notes.append(f"the columns of observations fill the keys {abbreviate(keys)}, in turn")
+        return listed
+    raise InputError(
+        f"the columns {log.name('observations')} do not match the keys that {log.options.source} "
+        f"gives, {abbreviate([f'{key} ({size})' for key, size in sizes.items()])}; list them in "
+        'that order, as in `columns="observations=NAME+NAME"`, or name each after its key'
+    )
+
+
+def _keys_named(columns: Sequence[Column], keys: Sequence[str]) -> list[str]:
+    """The key that each column is named after, as stock, stock_2 or obs.stock are, or else ""."""
+
+    def words_before(name: str, key: str) -> int | None:
+        words = re.findall(r"[^\W_]+", name)
+        for count in range(len(words)):
+            rest = normalize("".join(words[count:]))
+            if normalize(key) in (rest, rest.rstrip("0123456789")):
+                return count
+        return None
+
+    found = [
+        {key: count for key in keys if (count := words_before(column.name, key)) is not None}
+        for column in columns
+    ]
+    # Beside a column named stock, max_stock is something else.
+    closest = {key: min((each[key] for each in found if key in each), default=0) for key in keys}
+    return [
+        max((key for key in each if each[key] == closest[key]), key=len, default="")
+        for each in found
+    ]
+
+
+def _fill(
+    space: spaces.Space, role: str, columns: Sequence[Column], needed: np.ndarray, source: str
+) -> Nested:
+    """A batch in `space`, from columns in its order. Only the `needed` rows must hold values."""
+    labels = []  # For each number of an observation.
+    for leaf in leaves(space).values():
+        labels += labels_by_part(leaf) or [[]] * flat_size(leaf)
+    arrays, start = [column.values for column in columns], 0
+    for i, column in enumerate(columns):
+        if column.labels and start < len(labels):
+            if not labels[start]:
+                problem = f"{column.labels[0]!r} is text, where {source} gives numbers"
+                raise RowError(column.name, 0, problem)
+            arrays[i] = column.numbered_by(labels[start], source, needed)
+        start += column.width
+    return unflatten_columns(space, role, arrays, source)

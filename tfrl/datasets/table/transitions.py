@@ -1,0 +1,111 @@
+"""From a table of steps to transitions: the one path that every tabular format takes."""
+
+import numpy as np
+
+from tfrl.datasets.dataset import Dataset, RowError, find_jumps, sum_by_episode
+from tfrl.datasets.metadata import Metadata, column_names, read_metadata
+from tfrl.datasets.names import in_order_of
+from tfrl.datasets.table.actions import Actions
+from tfrl.datasets.table.episodes import EpisodeEnds, find_episode_ends
+from tfrl.datasets.table.log import Log
+from tfrl.datasets.table.observations import read_observations
+from tfrl.datasets.table.ordering import order_rows
+from tfrl.datasets.table.roles import SPACE_ROLES, Columns, assign_roles
+from tfrl.datasets.table.spaces import LoadOptions
+from tfrl.datasets.table.table import Table
+from tfrl.errors import InputError
+from tfrl.spaces.leaves import map_leaves
+
+
+def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset:
+    metadata = read_metadata({part.source: part.metadata for part in table.parts})
+    if patterns.keys() & {*SPACE_ROLES, "rewards"}:
+        metadata = None  # It describes other columns than the user's.
+    roles = assign_roles(table, (_saved_columns(table, metadata) if metadata else {}) | patterns)
+    for role, known in options.known_columns.items():
+        if (ordered := in_order_of(known, roles[role])) and ordered != roles[role]:
+            patterns = patterns | {role: ordered}
+            roles = assign_roles(table, patterns)
+    log = Log(table, roles, patterns, options)
+    try:
+        dataset = _to_dataset(log, metadata)
+    except RowError as error:  # From code that sees only arrays, and no file or row number.
+        raise table.cell_error(error.field, error.row, error.problem) from error
+    except InputError as error:
+        raise InputError(f"{table.source}: {error}") from error
+    return metadata.restore_returns(dataset) if metadata else dataset
+
+
+def _saved_columns(table: Table, metadata: Metadata) -> Columns:
+    flat, saved = table.parts[0].row_numbers is not None, {}
+    for role in SPACE_ROLES:
+        space = metadata.action_space if role == "actions" else metadata.observation_space
+        names = [name for leaf in column_names(role, space, flat=flat).values() for name in leaf]
+        if set(table.names) >= set(names):
+            saved[role] = tuple(names)
+    return saved
+
+
+def _to_dataset(log: Log, metadata: Metadata | None) -> Dataset:
+    order, has_next = order_rows(log), "next_observations" in log
+    final, jumps = log.final[order.rows], None
+    space, seen, reached = read_observations(log, metadata.observation_space if metadata else None)
+    if has_next:  # What tfrl saved marks every end already.
+        jumps = np.zeros_like(final) if metadata else find_jumps(space, seen, reached, order.rows)
+    episodes = find_episode_ends(log, order, jumps)
+    if (stray := final & ~episodes.ends).any():
+        raise RowError(
+            log.names()["actions"][0], order.rows[stray.argmax()], "the value is missing"
+        )
+    kept, following, ends = _pair_rows(episodes, final, has_next)
+    rows, next_rows = order.rows[kept], order.rows[following]
+
+    actions = Actions(log, metadata.action_space if metadata else None)
+    masks = next_masks = None
+    if "action_mask" in log:
+        allowed = actions.mask("action_mask")
+        masks, next_masks = allowed[rows], allowed[next_rows] | (next_rows == rows)[:, None]
+    if "next_action_mask" in log:
+        next_masks = actions.mask("next_action_mask")[rows]
+    chances = actions.probabilities()
+    rewards = log["rewards"] if "rewards" in log else np.zeros(len(final), np.float32)
+    if "rewards" not in log:
+        log.notes.append(
+            "no column was read as rewards, so the log serves only for cloning; "
+            '`columns="rewards=NAME"` names one'
+        )
+    returns = sum_by_episode(np.where(final, 0, rewards[order.rows]), episodes.ends)
+    try:
+        return Dataset(
+            observations=map_leaves(lambda array: array[rows], space, seen),
+            actions=actions.values[rows],
+            rewards=rewards[rows],
+            next_observations=map_leaves(
+                lambda a: a[rows if has_next else next_rows], space, reached
+            ),
+            terminated=episodes.terminated[kept] | (episodes.terminated & final)[following],
+            truncated=ends,
+            observation_space=space,
+            action_space=actions.space,
+            action_masks=masks,
+            next_action_masks=next_masks,
+            action_probabilities=None if chances is None else chances[rows],
+            has_rewards="rewards" in log,
+            episode_returns=returns[sum_by_episode(~final, episodes.ends) > 0],
+            columns=log.names(),
+            notes=tuple(log.notes),
+        )
+    except RowError as error:
+        name = log.name("action_mask") if "mask" in error.field else error.field
+        raise RowError(name, rows[error.row], error.problem) from error
+
+
+def _pair_rows(episodes: EpisodeEnds, final: np.ndarray, has_next: bool) -> tuple[np.ndarray, ...]:
+    """The rows that make transitions, the row after each, and which are last before a break."""
+    stops = episodes.ends | episodes.gaps
+    # A terminal step needs no next observation, so its own stands in. A timed-out one is lost.
+    rows = np.flatnonzero(~final & (has_next | ~stops | episodes.terminated))
+    if not len(rows):
+        raise InputError("no transitions: no row is followed by another of the same episode")
+    stops_before = (np.cumsum(stops) - stops)[rows]
+    return rows, rows + ~stops[rows], np.r_[np.diff(stops_before) != 0, True]
