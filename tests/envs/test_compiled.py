@@ -117,6 +117,13 @@ def test_a_gymnax_time_limit_is_a_truncation_and_a_fall_a_termination():
         open_for_training("gymnax/Breakout-Minatar", 1, 0)
 
 
+@pytest.mark.parametrize("name", ["DiscountingChain-bsuite", "GaussianBandit-misc"])
+def test_a_gymnax_task_that_shows_its_clock_terminates_by_it(name):
+    env = tfrl.EnvConfig(f"gymnax/{name}", {"max_steps_in_episode": 2}).make()
+    env.reset(seed=0)
+    assert [env.step(0)[2] for _ in range(2)] == [False, True]
+
+
 def test_a_pgx_game_has_masks_and_an_opponent_that_answers_each_move():
     simulator = open_for_training("pgx/tic_tac_toe", 64, 0)
     world, seen = simulator.reset(tf.constant(0, tf.int64))

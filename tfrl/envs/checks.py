@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import (
@@ -51,7 +51,7 @@ def require_results(method: str, results: object, count: int) -> None:
 
 
 def refuse_old_api(error: Exception) -> None:
-    """Explain `error` if it arose where a wrapper, or tfrl, called an environment of that API."""
+    """Explain `error` if Gymnasium or tfrl met it in calling an environment of Gym's old API."""
     place = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
     if not any(place.is_relative_to(Path(file).parent) for file in (gymnasium.__file__, __file__)):
         return
@@ -73,7 +73,7 @@ def single_number(what: str, value: object, index: int) -> float:
 class ObservationReader:
     """Takes observations apart into arrays that have their leaves' shapes and dtypes.
 
-    `who` is the subject of its messages. With `rows`, it reads batches of that many.
+    `who` names the environment in errors. With `rows`, it reads batches of that many.
     """
 
     def __init__(self, space: Space, who: str, rows: int | None = None) -> None:
@@ -139,7 +139,7 @@ def require_finite(what: str, values: np.ndarray) -> None:
 
 
 class ValueChecks:
-    """For batches of observations whose shapes and dtypes are right."""
+    """Checks the values in batches of observations whose shapes and dtypes are already right."""
 
     def __init__(self, space: Space) -> None:
         self._leaves = [
@@ -195,8 +195,10 @@ def require_choice(mask: np.ndarray, choices: tuple[int, ...], over: np.ndarray 
         mask[empty] = True
 
 
-def warn_of_late_mask() -> None:
-    warnings.warn(
-        f'The environment gives info["{MASK}"] in step but not in reset, so it is ignored.',
-        stacklevel=1,
-    )
+def refuse_late_mask(observations: Space) -> None:
+    """For a mask in a step's info, where reset gave none and the observation holds none."""
+    if not (isinstance(observations, Dict) and MASK in observations.spaces):
+        raise InputError(
+            f'The environment gives info["{MASK}"] in step but not in reset. Give it in both, '
+            "with all ones in reset if every first action is allowed."
+        )

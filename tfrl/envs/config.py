@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -10,7 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
-from tfrl.envs import ids, wrappers
+from tfrl.envs import ids, running_statistics, wrappers
+from tfrl.envs.layers import action_space_of, layers
 from tfrl.envs.python import pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
@@ -117,8 +118,11 @@ class EnvConfig:
             return TimeLimit(made, limit)
         return made
 
-    def wrap(self, bare: object, training: bool = False) -> Any:
-        """What `bare` gave, with the wrappers. A `VectorEnv` has its frames stacked elsewhere."""
+    def wrap(self, bare: object, training: bool = False, is_first: bool = False) -> Any:
+        """What `bare` gave, with the wrappers. A `VectorEnv` has its frames stacked elsewhere.
+
+        The first copy's wrappers are checked for running statistics, on behalf of all the copies.
+        """
         extra = self.training_wrappers if training else ()
         if isinstance(bare, VectorEnv):
             if self.wrappers or extra:
@@ -131,11 +135,13 @@ class EnvConfig:
                     raise InputError(f"The environment's {name} is not one of Gymnasium's spaces.")
             for wrapper in self.wrappers:
                 env = _wrapped(env, wrapper)
-            spaces = env.observation_space, env.action_space
+            scored, spaces = list(layers(env)), (env.observation_space, action_space_of(env))
             for wrapper in extra:
                 env = _wrapped(env, wrapper)
-            if extra and spaces != (env.observation_space, env.action_space):
+            if extra and spaces != (env.observation_space, action_space_of(env)):
                 raise InputError("`training_wrappers` may not change the spaces. Use `wrappers`.")
+            if is_first:
+                running_statistics.refuse(env, (each for each in layers(env) if each not in scored))
             for layer in layers(env):
                 if isinstance(layer, AtariPreprocessing) and not training:
                     layer.terminal_on_life_loss = False  # A score is of a whole game.
@@ -147,13 +153,6 @@ class EnvConfig:
     def pool_settings(self) -> dict[str, Any]:
         limit = {"max_episode_steps": self.max_episode_steps} if self.max_episode_steps else {}
         return {**limit, **self.kwargs}
-
-
-def layers(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
-    """Each wrapper, outermost first, and then the environment."""
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from layers(env.env)
 
 
 def time_limit_of(env: gymnasium.Env) -> int | None:

@@ -1,24 +1,24 @@
-"""From what a user calls an environment to something that can be stepped."""
+"""Opening an environment, given as an id, a function, a config or an object, for stepping."""
 
 import contextlib
 import copy
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeGuard, cast
 
 import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
+from tfrl.envs import running_statistics
 from tfrl.envs.compiled.simulator import ScoringBridge, Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.python import pools
+from tfrl.envs.python import ale_vector, pools
 from tfrl.envs.python.bridge import Bridge, CopyBridge
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, make_copies
 from tfrl.envs.python.ray_copies import RayCopies
@@ -52,6 +52,8 @@ def spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
         return env
     if isinstance(env, tuple) and all(isinstance(each, Space) for each in env):
         return Spaces(*env)
+    if is_live(env):
+        return _open_live(env, None).spaces
     with contextlib.closing(open_for_scoring(cast(Env, env), 1)) as bridge:  # It refuses a tuple.
         return bridge.spaces
 
@@ -59,7 +61,7 @@ def spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
 def open_bridge(env: Env, num_envs: int, time_limit: int | None = None) -> Bridge:
     """Copies of an environment as scoring sees it, which reset as their episodes end."""
     if is_live(env):
-        return _open_live(env, time_limit)
+        return _open_live(_as_scored(env), time_limit)
     config = as_config(env)
     return _open_copies(config, config.bare(), num_envs, time_limit, training=False)
 
@@ -69,9 +71,7 @@ def open_for_scoring(env: Env, num_envs: int) -> Bridge:
     if is_live(env):
         if pools.is_pool(env):
             return open_bridge(functools.partial(pools.single_like, env), num_envs)
-        if pools.is_pool(env.unwrapped):
-            warnings.warn("A wrapped EnvPool cannot be seeded, so its scores vary.", stacklevel=1)
-        return _open_live(env, None)
+        return open_bridge(env, num_envs)
     config = as_config(env)
     bare = config.bare()
     if compiled := _compiled(config, bare, training=False):
@@ -136,9 +136,23 @@ def _compiled(
     return StackedEnv(bare, config.frame_stack) if config.frame_stack > 1 else bare
 
 
+def _as_scored(env: Any) -> Any:
+    """EnvPool and ale-py may clip rewards and end at each life, so a score gets new games."""
+    if pools.is_pool(env):
+        return pools.whole_games(env)
+    if ale_vector.is_ale(env):
+        return ale_vector.whole_games(env)
+    if not isinstance(env, VectorWrapper) or (inner := _as_scored(env.env)) is env.env:
+        return env
+    rewrapped = copy.copy(env)
+    rewrapped.env = inner
+    return rewrapped
+
+
 def _open_live(env: gymnasium.Env | VectorEnv, time_limit: int | None) -> Bridge:
     if isinstance(env, VectorEnv):
         return VectorBridge(env, owned=False)
+    running_statistics.refuse(env)
     env = TimeLimit(env, time_limit) if time_limit else env
     interface = EnvInterface.of(env)
     return CopyBridge(Copies([env], interface), interface, make=None)
@@ -148,11 +162,13 @@ def _open_copies(
     config: EnvConfig, bare: object, count: int, time_limit: int | None, training: bool
 ) -> Bridge:
     """`bare` becomes the first copy. Where copies run elsewhere, it is closed before they open."""
-    first = config.wrap(bare, training)
+    first = config.wrap(bare, training, is_first=True)
     with contextlib.ExitStack() as undo:
         undo.callback(first.close)
         if isinstance(first, VectorEnv):
-            bridge = _stacked(VectorBridge(first, owned=True), config)
+            bridge = _stacked(
+                VectorBridge(first if training else _as_scored(first), owned=True), config
+            )
             undo.pop_all()
             return bridge
         first = TimeLimit(first, time_limit) if time_limit else first

@@ -15,6 +15,13 @@ from tfrl.errors import InputError
 from tfrl.runtime import extras
 
 _NO_LIMIT = 2**30
+# These show the agent their clock, so nothing lies beyond its end and it is no truncation.
+_SHOW_THEIR_CLOCK = (
+    *("DiscountingChain-bsuite", "BernoulliBandit-misc", "GaussianBandit-misc"),
+    *("MetaMaze-misc", "PointRobot-misc"),
+)
+# This game reports a termination when a clock runs out that the agent cannot see.
+_HIDDEN_CLOCKS = {"minatar-freeway": 2501}
 _PIXELS_A_CELL = 24
 # For MinAtar's grids: the background, then a colour for each kind of object.
 _COLOURS = np.array(
@@ -53,14 +60,14 @@ def _gymnax(gymnax: ModuleType, name: str, kwargs: dict, time_limit: int | None)
     env, params = gymnax.make(name, **{k: v for k, v in kwargs.items() if k not in fields})
     params = params.replace(**{k: v for k, v in kwargs.items() if k in fields})
     params = params.replace(max_steps_in_episode=time_limit or params.max_steps_in_episode)
-    endless = params.replace(max_steps_in_episode=_NO_LIMIT)
+    # Its `done` includes the time limit, so a step without that limit tells a termination.
+    ending = params if name in _SHOW_THEIR_CLOCK else params.replace(max_steps_in_episode=_NO_LIMIT)
 
     # Its games write numbers into their bool grids, which is harmless and not the user's doing.
     warnings.filterwarnings("ignore", "scatter inputs have incompatible types.*dtype=bool")
 
     def step(state: Tree, action: Tree, key: Tree) -> Tree:
-        # Its `done` includes the time limit. But some tasks observe that limit, so it has to stay.
-        terminated = env.step_env(key, state[1], action, endless)[3]
+        terminated = env.step_env(key, state[1], action, ending)[3]
         observation, inner, reward, *_ = env.step_env(key, state[1], action, params)
         return _shaped_like(state, (observation, inner)), reward, terminated
 
@@ -126,7 +133,7 @@ def _pgx(pgx: ModuleType, name: str, kwargs: dict, time_limit: int | None) -> Ja
     def step(state: Tree, action: Tree, key: Tree) -> Tree:
         ours, others = jax.random.split(key)
         state, reward = until_our_turn(env.step(state, action, ours), others)
-        return state, reward, state.terminated
+        return state, reward, state.terminated & (name not in _HIDDEN_CLOCKS)
 
     first = jax.eval_shape(env.init, jax.random.PRNGKey(0))
     seen = first.observation
@@ -136,7 +143,7 @@ def _pgx(pgx: ModuleType, name: str, kwargs: dict, time_limit: int | None) -> Ja
         step,
         Box(low, high, seen.shape),
         Discrete(first.legal_action_mask.shape[0]),
-        max_episode_steps=time_limit,
+        max_episode_steps=min(filter(None, (time_limit, _HIDDEN_CLOCKS.get(name))), default=None),
         observe=lambda state: state.observation.astype(np.float32),
         action_mask=lambda state: state.legal_action_mask,
         render=(lambda state: _draw_grid(state.observation)) if "minatar" in name else None,

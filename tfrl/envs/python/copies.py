@@ -17,6 +17,7 @@ from gymnasium.spaces import Dict
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import MOST_INFO_KEYS
+from tfrl.envs.layers import action_space_of
 from tfrl.envs.wrapper_kinds import WrapperKind, kinds_around
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import MASK, Nested, choices_of, input_name, leaves, shape_of
@@ -27,7 +28,7 @@ Maker = Callable[[], gymnasium.Env]
 
 @dataclasses.dataclass(frozen=True)
 class EnvInterface:
-    """What one copy shows of them all."""
+    """The spaces, masks, time limit and wrappers that all copies of an environment share."""
 
     observation_space: Space
     action_space: Space
@@ -47,11 +48,13 @@ class EnvInterface:
                     f"too, or return it from a method {MASK_METHOD}().",
                     stacklevel=1,
                 )
-        return cls(observations, env.action_space, masked, time_limit_of(env), kinds_around(env))
+        return cls(
+            observations, action_space_of(env), masked, time_limit_of(env), kinds_around(env)
+        )
 
     @property
     def record(self) -> np.dtype:
-        """One copy's row. "reached" is where a step led, and "fresh" where a reset did."""
+        """One copy's inputs and results. A step's observation is "reached", a reset's "fresh"."""
         parts = leaves(self.observation_space, sort_keys=True).items()
         seen: list = [(input_name(path), leaf.dtype, shape_of(leaf)) for path, leaf in parts]
         if self.masked:
@@ -68,7 +71,7 @@ class EnvInterface:
 
 
 class Runner(Protocol):
-    """Keeps `records` for copies, wherever those are."""
+    """Runs copies, in this process or in others, and keeps a row of `records` for each."""
 
     records: np.ndarray
 
@@ -210,8 +213,8 @@ class Copies:
             )
 
     def _note(self, row: int, info: dict) -> None:
-        if MASK in info and self._width and not self._masked:
-            checks.warn_of_late_mask()
+        if self._width and not self._masked and info.get(MASK) is not None:
+            checks.refuse_late_mask(self.envs[row].observation_space)
         noted, informed = self._columns["info"], self._columns["informed"]
         for place, key in enumerate(self._keys):
             if info.get(key) is not None:

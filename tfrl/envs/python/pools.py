@@ -1,4 +1,4 @@
-"""EnvPool's environments: a pool to train in, and single copies of one to score in."""
+"""EnvPool's environments: a pool to train in, and seeded pools of whole games to score in."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,19 +6,22 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import VectorEnv, VectorWrapper
 
+from tfrl.envs.layers import layers
 from tfrl.errors import InputError
 from tfrl.runtime import extras
 from tfrl.spaces.leaves import Nested, map_leaves
 
-# These help learning, but a score is of whole games and of their true rewards.
-_FOR_TRAINING = ("episodic_life", "reward_clip")
 _NO_LIMIT = 2**31 - 1
 
 
 def is_pool(envs: object) -> bool:
     return any(kind.__module__.startswith("envpool.") for kind in type(envs).__mro__)
+
+
+def takes_seeds(envs: VectorEnv) -> bool:
+    return not is_pool(envs.unwrapped) or any(isinstance(e, _WholeGames) for e in layers(envs))
 
 
 def time_limit(pool: Nested) -> int | None:
@@ -37,38 +40,67 @@ def make_pool(env: object, **settings: object) -> VectorEnv:
 
 
 def single(env: object, settings: Mapping[str, object]) -> gymnasium.Env:
-    kept = {name: value for name, value in settings.items() if name not in _FOR_TRAINING}
-    alone = kept | {"num_envs": 1, "batch_size": 1, "num_threads": 1}
-    return _Single(lambda seed: make_pool(env, **alone | {"seed": seed}))
+    alone = {**settings, "num_envs": 1, "batch_size": 1, "num_threads": 1}
+    alone |= {"reward_clip": False} if "reward_clip" in alone else {}
+    return _Single(_WholeGames(lambda seed: make_pool(env, **alone | {"seed": seed})))
 
 
 def single_like(pool: Nested) -> gymnasium.Env:
     """One environment with the settings of a user's own pool."""
-    config = pool.config | {"num_envs": 1, "batch_size": 1, "num_threads": 1}
-    config |= {name: False for name in _FOR_TRAINING if name in config}
+    return _Single(whole_games(pool, num_envs=1, batch_size=1, num_threads=1))
+
+
+def whole_games(pool: Nested, **changes: int) -> VectorEnv:
+    """A new pool like `pool`, to score in."""
+    config = pool.config | changes
+    config |= {"reward_clip": False} if "reward_clip" in config else {}
     config |= {"env_seed": []} if "env_seed" in config else {}
     spec = functools.partial(type(pool.spec).gen_config, **config)
-    return _Single(lambda seed: type(pool)(type(pool.spec)(spec(seed=seed))))
+    return _WholeGames(lambda seed: type(pool)(type(pool.spec)(spec(seed=seed))))
+
+
+class _WholeGames(VectorWrapper):
+    """A pool that can be seeded, and whose episodes go on after a lost life.
+
+    `episodic_life` stays on, so that FIRE is pressed for each life, as it was in training.
+    """
+
+    env: Any
+
+    def __init__(self, make: Callable[[int], VectorEnv]) -> None:
+        super().__init__(make(0))
+        self._make, self._ends_at_lives = make, self.env.config.get("episodic_life")
+
+    def reset(self, *, seed: int | None = None, options: Nested = None) -> Nested:
+        if seed is not None:  # A pool takes its seed only as it is made.
+            self.env.close()
+            self.env = self._make(seed % (2**31 - self.num_envs))
+        return self.env.reset()
+
+    def step(self, actions: np.ndarray) -> Nested:
+        seen, reward, terminated, truncated, info = self.env.step(actions)
+        if self._ends_at_lives and (lost := terminated & (info["terminated"] == 0)).any():
+            # The step after an end starts the next life, where `reset` would start a new game.
+            seen[lost] = self.env.step(actions[lost], np.flatnonzero(lost).astype(np.int32))[0]
+            terminated = terminated & ~lost
+        return seen, reward, terminated, truncated, info
 
 
 class _Single(gymnasium.Env):
-    """A pool of one. A pool takes its seed only as it is made, so a seed makes it anew."""
+    """A pool of one, as a plain environment."""
 
-    def __init__(self, make: Callable[[int], Nested]) -> None:
-        self._make, self._pool = make, make(0)
-        self.observation_space = self._pool.single_observation_space
-        self.action_space = narrowed(self._pool.single_action_space)
+    def __init__(self, pool: VectorEnv) -> None:
+        self._pool: Any = pool
+        self.observation_space = pool.single_observation_space
+        self.action_space = narrowed(pool.single_action_space)
         self.metadata = {"render_modes": ["rgb_array"]}
-        self.render_mode = self._pool.render_mode
+        self.render_mode = pool.render_mode
         self.spec = gymnasium.envs.registration.EnvSpec(
-            "EnvPool", max_episode_steps=time_limit(self._pool)
+            "EnvPool", max_episode_steps=time_limit(pool.unwrapped)
         )
 
     def reset(self, *, seed: int | None = None, options: Nested = None) -> tuple[Nested, dict]:
-        if seed is not None:
-            self._pool.close()
-            self._pool = self._make(seed % 2**31)
-        return self._first(*self._pool.reset())
+        return self._first(*self._pool.reset(seed=seed))
 
     def step(self, action: Nested) -> tuple[Nested, float, bool, bool, dict[str, Any]]:
         seen, reward, terminated, truncated, info = self._pool.step(np.asarray(action)[None])

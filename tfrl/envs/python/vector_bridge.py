@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from tfrl.envs import checks
+from tfrl.envs import checks, running_statistics
 from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import InfoMetrics
-from tfrl.envs.python import pools
+from tfrl.envs.layers import action_space_of, layers
+from tfrl.envs.python import ale_vector, pools
 from tfrl.envs.python.bridge import Bridge, Outcome, overlay
 from tfrl.envs.python.copies import MASK_METHOD
 from tfrl.envs.stacking import Stacking
@@ -49,6 +50,8 @@ def _time_limit(envs: VectorEnv) -> int | None:
     inner = envs.unwrapped
     if pools.is_pool(inner):
         return pools.time_limit(inner)
+    if ale_vector.is_ale(inner):
+        return ale_vector.time_limit(inner)
     if isinstance(inner, SyncVectorEnv):
         limits = [time_limit_of(env) for env in inner.envs]
         return max(filter(None, limits)) if all(limits) else None
@@ -63,11 +66,16 @@ class VectorBridge(Bridge):
     """`owned` says whether `close` closes `envs`."""
 
     def __init__(self, envs: VectorEnv, *, owned: bool) -> None:
-        spaces = Spaces(envs.single_observation_space, envs.single_action_space)
+        running_statistics.refuse(envs)
+        spaces = Spaces(envs.single_observation_space, action_space_of(envs))
         super().__init__(spaces, envs.num_envs, _time_limit(envs))
-        self._envs, self._owned, self._seedable = envs, owned, not pools.is_pool(envs.unwrapped)
-        if not self._seedable and envs.unwrapped.config["batch_size"] not in (0, self.num_envs):  # type: ignore[attr-defined]
-            raise InputError("tfrl steps a whole pool at once, so its batch_size must be num_envs.")
+        self._envs, self._owned, self._seedable = envs, owned, pools.takes_seeds(envs)
+        settings: Nested = envs.unwrapped
+        is_pool = pools.is_pool(settings)
+        if is_pool or ale_vector.is_ale(settings):
+            batch_size = settings.config["batch_size"] if is_pool else settings.batch_size
+            if batch_size not in (0, self.num_envs):
+                raise InputError("tfrl steps all copies at once, so batch_size must be num_envs.")
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
         self._resetting = np.zeros(self.num_envs, bool)
@@ -107,13 +115,19 @@ class VectorBridge(Bridge):
         elif ended.any():
             fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
             observation = self._checked(overlay(reached, ended, fresh))
+        may_be_late = self.spaces.actions.discrete and not self.spaces.masked
+        if may_be_late and any(mask is not None for mask in _column(info, MASK, self.num_envs)):
+            checks.refuse_late_mask(self.spaces.observation)
         noted = self._note(info, valid)
         return Outcome(reward, terminated, truncated, valid, reached, observation, noted)
 
     def find(self, name: str) -> Nested:
         inner = self._envs.unwrapped
-        if hasattr(self._envs, name) or not hasattr(inner, "env_fns"):
-            return getattr(self._envs, name, None) or getattr(inner, name, None)
+        found = next(
+            (getattr(each, name) for each in layers(self._envs) if hasattr(each, name)), None
+        )
+        if found or not hasattr(inner, "env_fns"):
+            return found
         # Environments in other processes are too far to ask for each batch, so one is made here.
         env = inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
@@ -127,7 +141,7 @@ class VectorBridge(Bridge):
         return self._envs.reset(seed=seed) if self._seedable else self._envs.reset()
 
     def _ask_for_masks(self) -> Sequence[Nested] | None:
-        for envs in (self._envs, self._envs.unwrapped):
+        for envs in layers(self._envs):
             if hasattr(envs, MASK_METHOD):
                 return getattr(envs, MASK_METHOD)()
         return _of_copies(self._envs, MASK_METHOD)

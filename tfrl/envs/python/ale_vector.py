@@ -1,0 +1,55 @@
+"""ale-py's own vector environment, which by default clips the rewards that a score needs."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+from tfrl.errors import InputError
+
+_DEFAULT_FRAME_LIMIT = 108_000
+_ADDED_BY_MAKE_VEC = ("num_envs", "vectorization_mode")
+
+
+def is_ale(envs: object) -> bool:
+    return any(kind.__module__ == "ale_py.vector_env" for kind in type(envs).__mro__)
+
+
+def time_limit(envs: VectorEnv) -> int:
+    """Games end by a count of frames, of which a step takes at least one."""
+    settings = envs.spec.kwargs if envs.spec else {}
+    return settings.get("max_num_frames_per_episode", _DEFAULT_FRAME_LIMIT)
+
+
+def whole_games(envs: Any) -> VectorEnv:
+    """A new one like `envs`, whose episodes are whole games with their true rewards."""
+    if envs.spec is None:
+        raise InputError(
+            "An AtariVectorEnv does not tell whether it clips rewards or ends at a lost life, so "
+            'its scores may be wrong. Make it with gymnasium.make_vec("ALE/NAME-v5", ...).'
+        )
+    settings = {k: v for k, v in envs.spec.kwargs.items() if k not in _ADDED_BY_MAKE_VEC}
+    plain = dict.fromkeys(("reward_clipping", "episodic_life", "life_loss_info"), False)
+    games = type(envs)(num_envs=envs.num_envs, **settings | plain)
+    games.spec = envs.spec
+    fires = [action.name for action in games.ale.get_action_set()][1] == "FIRE"
+    if settings.get("episodic_life") and settings.get("use_fire_reset", True) and fires:
+        return _FiresAfterLosses(games)
+    return games
+
+
+class _FiresAfterLosses(VectorWrapper):
+    """In training a reset pressed FIRE for each life, so the policy never learned to."""
+
+    def reset(self, **arguments: Any) -> Any:
+        observations, info = self.env.reset(**arguments)
+        self._lives, self._lost = np.array(info["lives"]), np.zeros(self.num_envs, bool)
+        return observations, info
+
+    def step(self, actions: np.ndarray) -> Any:
+        actions = np.array(actions)
+        # Continuous actions are a radius, an angle and the button.
+        actions[self._lost] = 1 if actions.ndim == 1 else (0, 0, 1)
+        *results, info = self.env.step(actions)
+        self._lives, self._lost = np.array(info["lives"]), info["lives"] < self._lives
+        return *results, info
