@@ -76,7 +76,7 @@ def test_collecting_with_noise_and_random_episodes(agent, out, command):
         ("evaluate --env=Pendulum-v1", "--model is needed"),
         ("evaluate --model=agent.keras", "--env is needed"),
         ("evaluate --model=none.keras --env=Pendulum-v1", "is not a file"),
-        ("evaluate --model=agent.keras --env=CartPole-v1", "The policy takes"),
+        ("evaluate --model=agent.keras --env=CartPole-v1", "The agent observes"),
         ("evaluate --model=agent.keras --env=Pendulum-v1 --video=x.txt", "ends in one of"),
         ("export --model=agent.keras", "--export_dir=DIR are needed"),
         ("collect --env=Pendulum-v1 --out=agent.keras", "cannot save a dataset as .keras"),

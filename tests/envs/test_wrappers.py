@@ -3,7 +3,6 @@
 import contextlib
 import functools
 
-import keras
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
@@ -110,9 +109,8 @@ def test_an_agent_remembers_its_wrappers_and_scores_leave_out_those_for_training
     assert logs["info_cost"] == logs["val_info_cost"] == [3]
     assert logs["success_rate"] == logs["val_success_rate"] == [1]
     agent.save(tmp_path / "agent.keras")
-    scores = keras.saving.load_model(tmp_path / "agent.keras").evaluate(WALK, return_dict=True)
-    assert scores["return"] == 10 * scores["length"]
-    assert scores["info_cost"] > 3
+    scores = tfrl.load_agent(tmp_path / "agent.keras", trust=True).evaluate(WALK, return_dict=True)
+    assert (scores["return"], scores["info_cost"]) == (20, 3)
 
 
 @pytest.mark.parametrize("mode", [None, *AutoresetMode])

@@ -61,10 +61,10 @@ class Replays:
 
     def fill(self, steps: Experience) -> None:
         config = self._learner.config
+        self.require_learnable_from_log()
         if config.dataset_share:
             self.log = self.make_log(steps)
             return
-        self.require_learnable_from_log()
         inside = np.flatnonzero(~np.asarray(steps.ended))[:64]
         pairs = control.take((steps.observation, steps.next_observation), inside)
         lanes = self.replay.storage.lanes if self.replay else config.num_envs

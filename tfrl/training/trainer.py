@@ -120,7 +120,7 @@ class Trainer:
 
         own: list[keras.callbacks.Callback] = []
         resumers = [callback for callback in callbacks if isinstance(callback, Resume)]
-        with self._task_kept_on_refusal():
+        with self._undone_on_refusal():
             loop = self._open_to_fit(source, env, info_metrics)
             if env is not None:
                 env = self._learner.task.resolve(env)
@@ -131,6 +131,10 @@ class Trainer:
                 log = fingerprint(source) if isinstance(source, Dataset) else self._filled_from
                 task = self._learner.task.fingerprint() if isinstance(loop, OnlineLoop) else None
                 resumer.attach(loop, position, int(steps), log, task)
+        if self._graphs_are_stale:
+            # A checkpoint has brought back a setting. Its episodes must go on as they were.
+            loop.retrace()
+            self._graphs_are_stale = False
         self.schedule = EpochSchedule(loop, position, int(steps), epochs.stop)
 
         def follow_edits(within_epoch: bool) -> None:
@@ -178,12 +182,16 @@ class Trainer:
         self._learner.task = dataclasses.replace(task, has_own_bounds=True)
 
     @contextlib.contextmanager
-    def _task_kept_on_refusal(self) -> Iterator[None]:
-        before = self._learner.task
+    def _undone_on_refusal(self) -> Iterator[None]:
+        """Opening a source changes the agent's task, and draws a seed for the first episodes."""
+        learner = self._learner
+        task, seeds = learner.task, learner.seeds.get_weights() if learner.built else None
         try:
             yield
         except BaseException:
-            self._learner.task = dataclasses.replace(before, spaces=self._learner.task.spaces)
+            learner.task = dataclasses.replace(task, spaces=learner.task.spaces)
+            if seeds:
+                learner.seeds.set_weights(seeds)
             raise
 
     def _reopen(self, source: Source) -> Loop:
