@@ -15,9 +15,11 @@ FOLDERS = sorted(ROOT.glob("tests/stored/*/agents/*"))
 CORRECTED = {"a2c-trunk", "td3-bodies", "sac-value"}
 
 
-@pytest.fixture(
-    scope="module", params=FOLDERS, ids=lambda folder: f"{folder.parts[-3]}-{folder.name}"
-)
+def label(folder):
+    return f"{folder.parts[-3]}-{folder.name}"
+
+
+@pytest.fixture(scope="module", params=FOLDERS, ids=label)
 def folder(request):
     return request.param
 
@@ -44,6 +46,8 @@ def test_a_stored_agent_gives_its_actions(saved, expected):
 
 def test_a_stored_checkpoint_resumes(folder, saved, expected, tmp_path):
     name, restored = folder.name, []
+    if name in runs.WITHOUT_CHECKPOINT[folder.parts[-3]]:
+        pytest.skip("its checkpoint would be like another's")
     agent = runs.make_agent(name)
     # Four rollouts take less time to run than to trace.
     agent.compile(jit_compile=False, run_eagerly=isinstance(agent, tfrl.OnPolicyAgent))
@@ -64,6 +68,16 @@ def test_a_stored_checkpoint_resumes(folder, saved, expected, tmp_path):
     assert history.history["steps"][-1] == 64
     found = runs.actions_of(agent)
     assert np.any(np.abs(found - expected["halfway"]) > 1e-3)
-    if name not in CORRECTED or folder.parts[-3] != "1":
+    # A checkpoint holds no Python environment, so a resume starts anew with other noise.
+    is_exact = runs.RUNS[name][2] != "dict"
+    if is_exact and (name not in CORRECTED or folder.parts[-3] != "1"):
         moved = np.abs(expected["final"] - expected["halfway"]).max()
         np.testing.assert_allclose(found, expected["final"], atol=0.05 * moved)
+
+
+def test_stored_networks_give_their_outputs_and_keep_their_optimizers():
+    with np.load(ROOT / "tests/stored/2/networks/outputs.npz") as outputs:
+        for name, (inputs, _) in runs.LONE_DATA.items():
+            network = keras.saving.load_model(ROOT / f"tests/stored/2/networks/{name}.keras")
+            np.testing.assert_allclose(network(inputs), outputs[name], atol=1e-6, err_msg=name)
+            assert int(network.optimizer.iterations) == 1

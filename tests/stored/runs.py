@@ -8,9 +8,10 @@ To write a new format's files, from a checkout of the release that has it:
 import sys
 from pathlib import Path
 
+import gymnasium
 import keras
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 import tfrl
 
@@ -18,6 +19,9 @@ OBSERVATIONS = np.random.default_rng(0).normal(size=(16, 3)).astype("f")
 _ROLLOUTS = {"num_envs": 2, "rollout_steps": 4}
 _REPLAY = _ROLLOUTS | {"batch_size": 8, "warmup_steps": 8, "replay_capacity": 24}
 _PPO = _ROLLOUTS | {"update_epochs": 2, "batch_size": 4, "standardize_advantages": True}
+_RDPG = _REPLAY | {"memory_units": 4, "sequence_length": 3, "burn_in": 1}
+# A CNN's weights are many, and this optimizer stores none of its own.
+_PIXELS = {"episodes_per_update": 2, "longest_episode": 4, "optimizer": "sgd"}
 _BCQ = {"batch_size": 8, "acting_samples": 5, "target_samples": 3}
 # The class, its settings, and what it learns from.
 RUNS = {
@@ -28,7 +32,7 @@ RUNS = {
     "cvae": ("CVAEPolicy", _ROLLOUTS | {"policy_updates": 2}, "twin"),
     "sac": ("SAC", _REPLAY, "twin"),
     "td3": ("TD3", _REPLAY, "twin"),
-    "rdpg": ("RDPG", _REPLAY | {"memory_units": 4, "sequence_length": 3, "burn_in": 1}, "twin"),
+    "rdpg": ("RDPG", _RDPG, "twin"),
     "bcq": ("BCQ", _BCQ, "log"),
     "bc": ("BC", {"batch_size": 8}, "log"),
     "a2c-trunk": ("A2C", _ROLLOUTS | {"trunk_units": (5,)}, "twin"),
@@ -42,9 +46,59 @@ _SINCE_FORMAT_2 = {
     "ppo-memory": ("PPO", _ROLLOUTS | {"memory_units": 4, "update_epochs": 2}, "twin"),
     "iql": ("IQL", {"batch_size": 8, "n_step": 1, "beta": 3.0}, "log"),
     "cql": ("CQL", {"batch_size": 8}, "choices"),
+    "rdpg-window": ("RDPG", _RDPG | {"form": "window"}, "twin"),
+    "rdpg-forecast": ("RDPG", _RDPG | {"form": "forecast"}, "series"),
+    "ppo-trunk": ("PPO", _PPO | {"trunk_units": (5,), "layer_norm": True}, "twin"),
+    "reinforce-dict": ("Reinforce", _PIXELS, "dict"),
+    "reinforce-stack": ("Reinforce", _PIXELS, "stack"),
 }
-NAMES = {"1": list(RUNS), "2": [*_SINCE_FORMAT_2, "a2c", "sac", "td3-bodies"]}
+_IN_BOTH = ["a2c", "sac", "td3-bodies", "reinforce", "trpo", "cvae", "td3", "rdpg", "bcq", "bc"]
+NAMES = {"1": list(RUNS), "2": [*_SINCE_FORMAT_2, *_IN_BOTH]}
 RUNS |= _SINCE_FORMAT_2
+# These keep no checkpoint, since it would name its variables as another run's does.
+WITHOUT_CHECKPOINT = {
+    "1": [],
+    "2": ["reinforce", "trpo", "td3", "bc", "rdpg-forecast", "reinforce-stack"],
+}
+
+
+class Noise(gymnasium.Env):
+    """Shows random observations for four steps, and pays the number of the action."""
+
+    action_space = Discrete(3)
+
+    def __init__(self, observation_space):
+        self.observation_space = observation_space
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.observation_space.seed(self.age)
+        return self.observation_space.sample()
+
+    def step(self, action):
+        self.age += 1
+        return self.observe(), float(action), self.age == 4, False, {}
+
+
+class Wave(tfrl.TensorEnv):
+    """Shows three values of a sine, in the spaces that a series has."""
+
+    observation_space = Box(-np.inf, np.inf, (3,))
+    action_space = Box(-(2.0**64), 2.0**64, (1,))
+    max_episode_steps = 4
+
+    def reset(self, seeds):
+        return tfrl.noise.uniform(seeds, 1, 0.0, 6.0)
+
+    def step(self, state, action, seeds):
+        error = keras.ops.abs(action - keras.ops.sin(state + 3))[:, 0]
+        return state + 1, -error, error < 0
+
+    def observe(self, state):
+        return keras.ops.sin(state + np.float32([0, 1, 2]))
 
 
 def make_agent(name):
@@ -64,6 +118,13 @@ def make_source(name):
     kind = RUNS[name][2]
     if kind == "cart":
         return tfrl.EnvConfig("CartPole-v1", max_episode_steps=7)
+    if kind == "series":
+        return Wave()
+    if kind == "dict":
+        parts = {"image": Box(0, 255, (4, 4, 3), np.uint8), "speed": Box(-1, 1, (2,))}
+        return lambda: Noise(Dict(parts))
+    if kind == "stack":
+        return tfrl.EnvConfig(lambda: Noise(Box(0, 255, (3, 16, 16), np.uint8)), frame_stack=4)
     if kind in ("twin", "gymnasium"):
         return tfrl.EnvConfig("Pendulum-v1", max_episode_steps=7, twin=kind == "twin")
     random = np.random.default_rng(1)
@@ -86,10 +147,21 @@ def fit(agent, name, checkpoints, *callbacks):
     return agent.fit(make_source(name), steps=64, epochs=2, callbacks=callbacks, verbose=0)
 
 
+def _fill(space):
+    if isinstance(space, Dict):
+        return {key: _fill(part) for key, part in space.items()}
+    if space.dtype == np.uint8:
+        return np.random.default_rng(0).integers(256, size=(16, *space.shape), dtype=np.uint8)
+    return np.resize(OBSERVATIONS, (16, *space.shape))
+
+
 def actions_of(agent):
-    """For Q-learning, the values behind them, since a few updates seldom change a choice."""
-    seen = np.resize(OBSERVATIONS, (16, *agent.spaces.observation.shape))
-    if isinstance(agent, tfrl.DQN | tfrl.PQN):
+    """For most choices, the numbers behind them, since a few updates seldom change a choice."""
+    space = agent.spaces.observation
+    if isinstance(agent.spaces.action, Discrete) and isinstance(agent, tfrl.Reinforce):
+        return agent.log_probability(_fill(space), np.arange(16) % 3)
+    seen = _fill(space)
+    if isinstance(agent, tfrl.DQN | tfrl.PQN | tfrl.CQL):
         return agent.q_values(seen)
     found = agent.predict(seen)
     return found[0] if isinstance(found, tuple) else found
@@ -106,10 +178,46 @@ def write(name, folder):
             agent.save(folder / "agent.keras")
 
     fit(agent, name, folder, keras.callbacks.LambdaCallback(on_epoch_end=keep))
-    max(folder.glob("step-*.npz")).unlink()
+    kept = 0 if name in WITHOUT_CHECKPOINT[folder.parts[-3]] else 1
+    for checkpoint in sorted(folder.glob("step-*.npz"))[kept:]:
+        checkpoint.unlink()
     np.savez(folder / "actions.npz", halfway=actions[0], final=actions[1])
 
 
+_ACTIONS, _CHOICES = OBSERVATIONS[:, :2] / 4, np.eye(3, dtype="f")[np.arange(16) % 3]
+# The inputs and the targets of networks that are saved alone.
+LONE_DATA = {
+    "actor": (OBSERVATIONS, _ACTIONS),
+    "actor-point": (OBSERVATIONS, _ACTIONS),
+    "critic": ((OBSERVATIONS, _ACTIONS), _ACTIONS[:, 0]),
+    "critic-dueling": ((OBSERVATIONS, _CHOICES), _ACTIONS[:, 0]),
+    "vae": (OBSERVATIONS, _CHOICES),
+}
+
+
+def write_networks(folder):
+    """Keeps each network after one step, and its outputs."""
+    box, sizes, outputs = Box(-1, 1, (2,)), {"hidden_units": (4,)}, {}
+    networks = [
+        tfrl.Actor(box, body=make_body(), **sizes),
+        tfrl.Actor(box, head="point", **sizes),  # The head's name when format 2 was released.
+        tfrl.Critic(body=make_body(), members=2, action_units=3, layer_norm=True, **sizes),
+        tfrl.Critic(choices=3, dueling=True, never_positive=True, **sizes),
+        tfrl.VAE(Discrete(3), body=make_body(), **sizes),
+    ]
+    folder.mkdir()
+    for network, (name, (inputs, targets)) in zip(networks, LONE_DATA.items(), strict=True):
+        network.compile("adam", jit_compile=False)
+        network.train_on_batch(inputs, targets)
+        network.save(folder / f"{name}.keras")
+        outputs[name] = network(inputs)
+    np.savez(folder / "outputs.npz", **outputs)
+
+
 if __name__ == "__main__":
-    for each in NAMES[Path(sys.argv[1]).parent.name]:
-        write(each, Path(sys.argv[1], each))
+    root = Path(sys.argv[1])
+    for each in NAMES[root.parent.name]:
+        if not (root / each).exists():
+            write(each, root / each)
+    if not root.with_name("networks").exists():
+        write_networks(root.with_name("networks"))
