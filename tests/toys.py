@@ -13,14 +13,16 @@ import tfrl
 from tfrl.agent.registry import AGENTS
 from tfrl.algorithms.families.offline import OfflineAgent
 from tfrl.algorithms.families.on_policy import OnPolicyAgent
-from tfrl.algorithms.families.q_learning import QLearningAgent
+from tfrl.algorithms.families.q_learning import QLearningSettings
 from tfrl.runs.collecting import collect
 
 ROOT = Path(__file__).parent.parent
 ON_POLICY = [algo for algo, kind in AGENTS.items() if issubclass(kind, OnPolicyAgent)]
 OFFLINE = [algo for algo, kind in AGENTS.items() if issubclass(kind, OfflineAgent)]
 ONLINE = [algo for algo in AGENTS if algo not in OFFLINE]
-Q_LEARNING = [algo for algo, kind in AGENTS.items() if issubclass(kind, QLearningAgent)]
+Q_LEARNING = [
+    algo for algo, kind in AGENTS.items() if issubclass(kind.config_class, QLearningSettings)
+]
 # One online agent for each kind of batch. The loop is the same for the others of its family.
 FAMILIES = ["a2c", "reinforce", "td3", "rdpg"]
 # Variants that the contract holds beside the registered agents.

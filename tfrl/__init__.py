@@ -37,6 +37,7 @@ from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
+from tfrl.networks.heads import ActionHead, CategoricalValueHead, ValueHead
 from tfrl.networks.vae import VAE
 from tfrl.ops import distributions, noise, returns
 from tfrl.ops.losses import GaussianLogDensity, MaskedLogProbability
@@ -60,11 +61,13 @@ __all__ = [
     "TD3",
     "TRPO",
     "VAE",
+    "ActionHead",
     "Actor",
     "Adjustable",
     "Agent",
     "AgentConfig",
     "CVAEPolicy",
+    "CategoricalValueHead",
     "Critic",
     "Dataset",
     "Decision",
@@ -92,6 +95,7 @@ __all__ = [
     "TfrlError",
     "TransitionSpec",
     "Transitions",
+    "ValueHead",
     "__version__",
     "control",
     "distributions",

@@ -26,8 +26,8 @@ def test_the_sequence_that_is_learned_from_equals_acting_step_by_step(cell, mode
     # The second rollout starts inside an episode, and holds its end.
     rollout, valid = rollouts[1], np.ravel(rollouts[1].valid.numpy().T)
     assert np.any(rollout.extras["state"][0]) and np.any(rollout.truncated[:-2])
-    batch = agent.estimate(rollout)
-    policy, values = agent.forward(batch)
+    batch = agent.with_advantages(rollout)
+    policy, values = agent.actor.distribution(batch.policy_inputs), agent.critic(batch.states)
     acted = np.ravel(rollout.extras["log_probability"].numpy().T)
     np.testing.assert_allclose(
         policy.log_probability(batch.actions)[valid], acted[valid], atol=1e-5

@@ -73,7 +73,7 @@ def test_sacs_entropy_is_that_of_the_squashed_action():
     agent = built("sac")
     make_constant(agent.actor, [1.0, 0.0])
     squeeze = stats.norm(1, 1).expect(lambda z: -2 * np.log(np.cosh(z)), lb=-20, ub=20)
-    found = agent.actor_objective(tf.zeros([20_000, 1]), 1.0)["entropy"]
+    found = agent.actor_objective(tf.zeros([20_000, 1]), 1.0, tf.ones(20_000))["entropy"]
     assert float(found) == pytest.approx(stats.norm(1, 1).entropy() + squeeze, abs=0.04)
 
 
@@ -81,7 +81,7 @@ def test_sacs_actor_maximises_the_lower_critic_plus_entropy():
     agent = built("sac")
     make_constant(agent.critic, 6.0, 4.0)
     make_constant(agent.actor, [0.0, -10.0])
-    loss = agent.actor_objective(tf.zeros([20_000, 1]), 2.0)["loss"]
+    loss = agent.actor_objective(tf.zeros([20_000, 1]), 2.0, tf.ones(20_000))["loss"]
     assert float(loss) == pytest.approx(-4 - 2 * stats.norm(0, np.exp(-10)).entropy(), abs=0.05)
 
 
@@ -104,7 +104,7 @@ def test_each_sac_regulariser_changes_the_gradient(penalty, expected):
         agent = built("sac", **settings)
         make_constant(agent.actor, [1.0, -1.0])
         with tf.GradientTape() as tape:
-            loss = agent.actor_objective(tf.zeros([20_000, 1]), 0.1)["loss"]
+            loss = agent.actor_objective(tf.zeros([20_000, 1]), 0.1, tf.ones(20_000))["loss"]
         return tape.gradient(loss, agent.actor.tower.top.bias)
 
     np.testing.assert_allclose(gradient(**{penalty: 1.0}) - gradient(), expected, atol=0.03)

@@ -107,9 +107,11 @@ def test_a_wrong_source_is_explained(agent, message):
         agent().fit(tf.data.Dataset.range(3), steps=1)
 
 
-def test_cloning_in_an_environment_is_warned_of():
-    with pytest.warns(UserWarning, match="apps.collect"):
-        small("bc", "eager").fit(Match(), steps=8, verbose=0)
+def test_cloning_refuses_to_imitate_itself_in_an_environment():
+    agent = small("bc")
+    with pytest.raises(tfrl.InputError, match="BC needs a log"):
+        agent.fit(Match(), steps=8)
+    assert not agent.built
 
 
 @pytest.mark.parametrize("algo", ["td3", "rdpg", "dqn"])

@@ -8,7 +8,9 @@ from tfrl.ops import trust_region
 
 RANDOM = np.random.default_rng(0)
 STATES, ACTIONS = tf.constant(RANDOM.normal(size=(2, 64, 1)).astype("f"))
-ROWS = AdvantageBatch(STATES, STATES, ACTIONS, (STATES * ACTIONS)[:, 0], STATES[:, 0], tf.ones(64))
+ROWS = AdvantageBatch(
+    STATES, STATES, ACTIONS, (STATES * ACTIONS)[:, 0], STATES[:, 0], tf.ones(64), {}
+)
 
 
 def built(**settings):

@@ -1,17 +1,18 @@
-"""Every registered agent, with the bodies that users bring."""
+"""Every registered agent, with the bodies and torsos that users bring."""
 
 import functools
 
 import keras
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from keras import layers
 
 import tfrl
 from tests.toys import OFFLINE, ON_POLICY, Strict, small, source
 from tfrl.agent.loading import load_agent
 from tfrl.agent.registry import AGENTS
+from tfrl.runtime import devices
 from tfrl.serving.saved_policy import SavedPolicy
 
 # No layer of the small agents has this width, so a shape picks out every copy of a body's weight.
@@ -380,3 +381,140 @@ def test_a_feature_that_never_varied_is_not_blown_up(algo):
         for value in (20, 20.001, 19.999)
     )
     np.testing.assert_allclose([above, below], [at, at], atol=2e-3)
+
+
+# Torsos.
+
+
+def fresh_torso():
+    return keras.Sequential([layers.Dense(WIDTH), layers.BatchNormalization(momentum=0.5)])
+
+
+@pytest.mark.parametrize("algo", [*AGENTS, "ppo-memory"])
+def test_each_torso_learns_in_the_hidden_layers_place_and_is_saved(algo, tmp_path):
+    kind = algo.partition("-")[0]
+    torsos = {name: fresh_torso() for name in body_names(kind)}
+    memory = {"memory_units": 4} if algo != kind else {}
+    agent = stepwise(kind, torsos=torsos, hidden_units=(5,), **memory)
+    update(agent, kind, Strict(action_space=action_space_of(kind)))
+    for name, torso in torsos.items():
+        assert np.any(torso.layers[1].gamma.numpy() != 1), name
+        assert np.all(torso.layers[1].moving_variance.numpy() != 1), name
+        # A VAE's encoder keeps its hidden layers.
+        assert bool(shaped(agent.networks[name], (5,))) == (name == "vae")
+    agent.save(tmp_path / "agent.keras")
+    np.testing.assert_array_equal(flat(load_agent(tmp_path / "agent.keras")), flat(agent))
+
+
+def test_a_critics_torso_sees_the_action_and_has_seeded_copies():
+    def kernels(seed):
+        agent = small("sac", torsos={"critic": fresh_torso()}, seed=seed)
+        agent.build(Strict())
+        np.testing.assert_array_equal(flat(agent.target_critic), flat(agent.critic))
+        assert len(shaped(agent, (3 + 1, WIDTH))) == 4
+        return [kernel.numpy() for kernel in shaped(agent.critic, (3 + 1, WIDTH))]
+
+    first, second = kernels(seed=0)
+    np.testing.assert_array_equal(kernels(seed=0), [first, second])
+    assert all(np.all(first != other) for other in (second, *kernels(seed=1)))
+
+
+def test_a_frozen_torso_stays_as_it_is_in_every_member_and_target():
+    torso = frozen_body()
+    agent = stepwise("td3", torsos={"critic": torso})
+    update(agent, "td3", Strict(Box(-1, 1, (2,))))
+    np.testing.assert_array_equal(shaped(agent, KERNEL), np.full((4, *KERNEL), 0.123, "f"))
+
+
+@pytest.mark.parametrize("kind", [tfrl.SAC, tfrl.PPO])
+def test_init_from_takes_torsos(kind):
+    earlier = stepwise("sac", torsos={"actor": fresh_torso(), "critic": fresh_torso()})
+    update(earlier, "sac", Strict())
+    agent = kind()
+    agent.init_from(earlier)
+    assert set(agent.torsos) == ({"actor", "critic"} if kind is tfrl.SAC else {"actor"})
+    assert agent.torsos["actor"] is not earlier.torsos["actor"]
+    np.testing.assert_allclose(actions_of(agent), actions_of(earlier), atol=1e-6)
+
+
+def test_a_torso_has_its_say_in_whether_xla_is_used(monkeypatch):
+    monkeypatch.setattr(devices, "has_gpu", lambda: False)
+    convolving = keras.Sequential([layers.Reshape((4, 1)), layers.Conv1D(2, 2), layers.Flatten()])
+    for torso, expected in ((fresh_torso(), True), (convolving, False)):
+        agent = tfrl.TD3(torsos={"critic": torso}, hidden_units=())
+        agent.build(Strict())
+        assert agent.jit_compile == expected
+
+
+@pytest.mark.parametrize(
+    ("torsos", "message"),
+    [
+        (lambda: {"critik": fresh_torso()}, "got \\['critik'\\]"),
+        (lambda: dict.fromkeys(["actor", "critic"], fresh_torso()), "one network's own"),
+        (lambda: {"critic": built(layers.Dense(2))}, "rows of 4 numbers"),
+        (lambda: {"critic": keras.Sequential([layers.Reshape((2, 2))])}, "one vector for each"),
+    ],
+)
+def test_a_torso_that_does_not_fit_is_refused(torsos, message):
+    with pytest.raises(tfrl.InputError, match=message):
+        small("td3", torsos=torsos()).build(Strict())
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac"])
+def test_an_agent_that_refused_one_space_is_saved_whole_for_another(algo, tmp_path):
+    agent, (wrong, right) = stepwise(algo), (Box(-1, 1), Discrete(3))[:: 1 if algo == "dqn" else -1]
+    with pytest.raises(tfrl.InputError, match="needs"):
+        agent.build(Strict(action_space=wrong))
+    update(agent, algo, Strict(action_space=right))
+    agent.save(tmp_path / "agent.keras")
+    np.testing.assert_array_equal(flat(load_agent(tmp_path / "agent.keras")), flat(agent))
+
+
+# The keys that each network reads.
+
+PARTS = Dict(seen=Box(-1, 1, (3,)), truth=Box(0, 255, (4, 4, 1), np.uint8))
+
+
+def with_a_blind_actor(algo, **settings):
+    agent = stepwise(algo, **settings)
+    every_key = agent.observation_keys
+    agent.observation_keys = lambda name: (
+        ["observation_seen"] if name == "actor" else every_key(name)
+    )
+    return agent
+
+
+def body_for_seen():
+    """It would refuse any other key."""
+    inputs = {"observation_seen": keras.Input((3,), name="observation_seen")}
+    return keras.Model(inputs, layers.Dense(WIDTH)(inputs["observation_seen"]))
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("ppo", dict),
+        ("a2c", lambda: {"memory_units": 4}),
+        ("rdpg", dict),
+        ("sac", lambda: {"bodies": {"actor": body_for_seen()}}),
+    ],
+)
+def test_a_critic_reads_a_key_that_the_actor_does_not(algo, settings):
+    agent = with_a_blind_actor(algo, **settings())
+    update(agent, algo, Strict(PARTS))
+    assert agent.actor.observation_keys == ("observation_seen",)
+    assert agent.critic.observation_keys == ("observation_seen", "observation_truth")
+    assert all(weight.ndim < 4 for weight in agent.actor.weights)
+    dark, light = (
+        {"seen": OBSERVATIONS, "truth": np.full((8, 4, 4, 1), shade, np.uint8)}
+        for shade in (0, 255)
+    )
+    np.testing.assert_array_equal(actions_of(agent, dark), actions_of(agent, light))
+    assert np.all(agent.value(dark) != agent.value(light))
+
+
+def test_keys_that_cannot_work_are_refused():
+    with pytest.raises(tfrl.InputError, match="cannot share a body"):
+        with_a_blind_actor("ppo", trunk_units=(4,)).build(Strict(PARTS))
+    with pytest.raises(tfrl.InputError, match="reads one or more of"):
+        with_a_blind_actor("ppo").build(Strict())

@@ -92,7 +92,9 @@ def test_the_vae_ignores_rows_without_weight():
 
 
 def test_the_vaes_loss_adds_beta_times_the_kl():
-    vae = tfrl.VAE(LINE, hidden_units=[], latent_size=1, prior="standard", head="point", beta=0.5)
+    vae = tfrl.VAE(
+        LINE, hidden_units=[], latent_size=1, prior="standard", head="deterministic", beta=0.5
+    )
     vae(STATES)
     vae.set_weights([np.zeros_like(weight) for weight in vae.get_weights()])
     vae.encoder.top.bias.assign([2.0, 0.0])  # The posterior is N(2, 1), whose KL is 2.

@@ -82,3 +82,10 @@ def test_standardizing_ignores_padding():
     weights = statistics.unit_mean(tf.constant([True, True, False]))
     found = statistics.standardize(tf.constant([1.0, 5.0, 99.0]), weights)
     np.testing.assert_allclose(found[:2], [-1, 1], atol=1e-6)
+
+
+def test_projection_shares_each_value_between_the_atoms_around_it():
+    values = tf.constant([[-0.5, 2.0], [-9.0, 9.0], [3.0, 3.5]])
+    found = returns.project(values, tf.constant([[0.5, 0.5]] * 3), np.float32([-2, 0, 2, 4]))
+    expected = [[0.125, 0.375, 0.5, 0], [0.5, 0, 0, 0.5], [0, 0, 0.375, 0.625]]
+    np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -6,6 +6,7 @@ import functools
 import numbers
 import os
 import re
+import types
 import warnings
 from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar, Self
@@ -27,6 +28,7 @@ from tfrl.envs.making import Env, spaces_of
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
+from tfrl.migrations.settings import with_former_values
 from tfrl.networks import backend
 from tfrl.runtime import console, private_apis
 from tfrl.serving import export, litert, onnx_format
@@ -47,7 +49,8 @@ class Agent(Algorithm):
     """The base of all agents. Keyword arguments are the fields of the agent's `config_class`.
 
     `bodies` maps a network's name to the user's own Keras model, which takes the place of the
-    layers that see the observation alone.
+    layers that see the observation alone. `torsos` does so for the hidden layers after those,
+    which in a critic see the action too.
     """
 
     built: bool
@@ -59,6 +62,7 @@ class Agent(Algorithm):
         self,
         *,
         bodies: Mapping[str, keras.Model] | None = None,
+        torsos: Mapping[str, keras.Model] | None = None,
         name: str | None = None,
         **settings: Any,
     ) -> None:
@@ -67,6 +71,8 @@ class Agent(Algorithm):
         self.clock = Clock()
         self._take(self.config_class.from_dict(settings))
         self.bodies = dict(bodies or {})
+        # Not a dict, which Keras would track: it saves the torsos with their networks.
+        self.torsos = types.MappingProxyType(dict(torsos or {}))
         self.trainer = Trainer(self, self._execution, self.policy)
         self._given = frozenset(settings)
         self._layers_policy = keras.config.dtype_policy().name
@@ -161,9 +167,8 @@ class Agent(Algorithm):
             choices.apply(self.networks, self.clock)
         self._choices, self._fusing = choices, False
         if jit_compile == "auto" and self.built and not run_eagerly:
-            allowed, bodies = execution.xla_is_allowed(self), self.bodies.values()
-            states = self.example()[0]
-            jit_compile = allowed and execution.xla_suits(self, bodies, states, self._second_order)
+            allowed, parts = execution.xla_is_allowed(self), self._users_parts()
+            jit_compile = allowed and execution.xla_suits(self, parts, self._second_order)
             self._fusing = allowed and not jit_compile
         xla = bool(jit_compile) and self.built and not run_eagerly
         super().compile(optimizer=None, jit_compile=xla, run_eagerly=run_eagerly)
@@ -350,6 +355,7 @@ class Agent(Algorithm):
             "dtype_policy": self._layers_policy,
             "settings": self.config.to_dict(),
             "bodies": keras.saving.serialize_keras_object(dict(self.bodies)),
+            "torsos": keras.saving.serialize_keras_object(dict(self.torsos)),
             "environment": self.task.to_dict(),
             "schedule_starts": self.clock.starts,
         }
@@ -358,9 +364,12 @@ class Agent(Algorithm):
     def from_config(cls, config: dict[str, Any]) -> Self:
         if config["format_version"] > FORMAT_VERSION:
             raise InputError(f"The agent has format {config['format_version']}: update tfrl.")
-        settings = keras.saving.deserialize_keras_object(config["settings"])
+        settings = keras.saving.deserialize_keras_object(with_former_values(config["settings"]))
         with backend.dtype_policy(config.get("dtype_policy", "float32")):
-            agent = cls(bodies=_load_bodies(config["bodies"]), name=config["name"], **settings)
+            parts = {
+                key: _load_parts(config[key]) for key in ("bodies", "torsos") if config.get(key)
+            }
+            agent = cls(name=config["name"], **parts, **settings)
         agent.clock.starts = dict(config.get("schedule_starts", {}))
         agent.task = Task.from_dict(agent_files.current_task(config.get("environment", {})))
         return agent
@@ -445,7 +454,7 @@ class Agent(Algorithm):
         return execution.Execution(self.run_eagerly, xla, self._fusing and not xla)
 
 
-def _load_bodies(config: dict[str, Any]) -> dict[str, keras.Model]:
+def _load_parts(config: dict[str, Any]) -> dict[str, keras.Model]:
     try:
         return keras.saving.deserialize_keras_object(config)
     except TypeError as error:
@@ -454,6 +463,6 @@ def _load_bodies(config: dict[str, Any]) -> dict[str, keras.Model]:
             error = error.__context__
         cause = re.split(r"Full object config|config=", str(error))[0]
         raise InputError(
-            f"A body of this agent cannot be loaded. {' '.join(cause.split())} Import the module "
+            f"A body or torso cannot be loaded. {' '.join(cause.split())} Import the module "
             "that defines it before loading, or give it to load_model in custom_objects."
         ) from error

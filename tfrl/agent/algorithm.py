@@ -1,7 +1,7 @@
 """What an algorithm defines, and what it is given to build on."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -18,7 +18,7 @@ from tfrl.networks import bodies
 from tfrl.networks.network import Inputs, Network, States
 from tfrl.networks.normalizers import Preprocessor, RewardScaler, RunningMoments
 from tfrl.networks.seeds import SeedStream
-from tfrl.networks.tower import Tower
+from tfrl.networks.tower import Tower, towers_in
 from tfrl.ops.distributions import Distribution
 from tfrl.spaces.spaces import MASK, Observation, Spaces
 from tfrl.training.clock import Clock
@@ -35,6 +35,7 @@ class Algorithm(keras.Model):
     stochastic: ClassVar[bool] = True
     config: Any
     bodies: dict[str, keras.Model]
+    torsos: Mapping[str, keras.Model]
     clock: Clock
     task: Task
 
@@ -68,6 +69,13 @@ class Algorithm(keras.Model):
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         """Act in training. `state` is [N, exploration_size], and zero at an episode's start."""
         return self.decide(observation, state, seeds)
+
+    def check_spaces(self, spaces: Spaces) -> None:
+        """Raise an `InputError` for spaces that it cannot take, before anything is built."""
+
+    def observation_keys(self, network: str) -> Sequence[str]:
+        """The keys of the states that the named network reads. By default it reads all."""
+        return tuple(self.spaces.leaves)
 
     def finish_update(self, batch: Any) -> None:
         """Is called after each `train_step`."""
@@ -142,11 +150,25 @@ class Algorithm(keras.Model):
         }
         return {name: value for name, value in outputs.items() if value is not None}
 
+    def _users_parts(self) -> Iterator[tuple[keras.Layer, States]]:
+        """Each of the user's bodies and torsos, with an input for it."""
+        for name, body in self.bodies.items():
+            yield body, bodies.select(self.example()[0], self.networks[name].observation_keys)
+        for name, torso in self.torsos.items():
+            width = max(tower.torso_width for tower in towers_in(self.networks[name]))
+            yield torso, tf.zeros([1, width])
+
     def _make_parts(self, spaces: Spaces) -> None:
         """Keras files and format 1's checkpoints depend on the order in which these are made."""
+        self.check_spaces(spaces)
+        if hasattr(self, "seeds"):
+            # Keras keeps the parts from that attempt, and would save them in the new ones' place.
+            raise InputError("An earlier attempt to build this agent failed. Make a new agent.")
         config = self.config
         self.spaces = spaces
-        self.factory = NetworkFactory(config, spaces, self.bodies)
+        self.factory = NetworkFactory(
+            config, spaces, self.bodies, self.torsos, self.observation_keys
+        )
         self.seeds = SeedStream(config.seed)
         self.preprocessor = Preprocessor(
             spaces, config.normalize_observations, config.observation_clip
@@ -161,8 +183,8 @@ class Algorithm(keras.Model):
         # A closure, so that Keras does not track the networks a second time.
         self._networks = lambda: dict(networks)
         names = [name for name, network in networks.items() if network.has_body]
-        if unknown := sorted(self.bodies.keys() - names):
-            raise InputError(f"Expected bodies for any of {names}, got {unknown}.")
+        if unknown := sorted((self.bodies.keys() | self.torsos.keys()) - set(names)):
+            raise InputError(f"Expected bodies and torsos for any of {names}, got {unknown}.")
         for name, network in networks.items():
             if not network.built:
                 raise InputError(f"build_networks must call its {name} once, as on `example()`.")

@@ -29,6 +29,15 @@ class AgentConfig(Config):
         str,
         Option("The hidden layers' activation.", choices=("tanh", "relu", "elu", "gelu", "silu")),
     ] = "tanh"
+    image_axes: Annotated[
+        str,
+        Option(
+            "Which axes the CNN takes for an image's height and width: the longest two that are "
+            "neighbours, or those before the channels, which come first only on the shorter end "
+            "of three axes.",
+            choices=("longest", "positional"),
+        ),
+    ] = "longest"
     optimizer: Annotated[
         str, Option("Each network's optimizer.", choices=("adam", "rmsprop", "sgd"))
     ] = "adam"

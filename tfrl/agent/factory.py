@@ -1,6 +1,6 @@
-"""What an agent's networks are made of, from its settings and the user's own bodies."""
+"""What an agent's networks are made of, from its settings and the user's own bodies and torsos."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -8,39 +8,63 @@ import numpy as np
 
 from tfrl.agent.config import AgentConfig
 from tfrl.errors import InputError
-from tfrl.networks import bodies
+from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder
 from tfrl.spaces.spaces import Spaces, is_image
 
 
 class NetworkFactory:
-    """Each part gets the next seed of one stream, so every build starts from the same weights."""
+    """Each part gets the next seed of one stream, so every build starts from the same weights.
 
-    def __init__(self, config: AgentConfig, spaces: Spaces, own: Mapping[str, keras.Model]) -> None:
-        if config.trunk_units and own:
+    `keys_of` gives the observation keys that the network of a name reads.
+    """
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        spaces: Spaces,
+        bodies: Mapping[str, keras.Model],
+        torsos: Mapping[str, keras.Model],
+        keys_of: Callable[[str], Sequence[str]],
+    ) -> None:
+        if config.trunk_units and bodies:
             raise InputError(
                 "Use `trunk_units` or bodies. One model as both bodies is a trunk too."
             )
-        self._config, self._own = config, own
-        self._images = [name for name, space in spaces.leaves.items() if is_image(space)]
+        if len(set(map(id, torsos.values())) - set(map(id, bodies.values()))) < len(torsos):
+            raise InputError("A torso is one network's own. To share layers, give them as a body.")
+        self._config, self._spaces, self._keys_of = config, spaces, keys_of
+        self._bodies, self._torsos = bodies, torsos
         self._seeds = np.random.default_rng([config.seed, 1])
-        self._trunk = self._encoder(config.trunk_units) if config.trunk_units else None
+        self._trunk: Encoder | None = None
+        self._keys_by_body: dict[int, list[str]] = {}
         seeds = np.random.default_rng([config.seed, 2])
-        for name in sorted(own):
-            bodies.reseed(own[name], int(seeds.integers(2**30)), keep_own_seeds=True)
+        for parts in (bodies, torsos):
+            for name in sorted(parts):
+                reseed(parts[name], int(seeds.integers(2**30)), keep_own_seeds=True)
+        if config.trunk_units:
+            self._trunk = self._encoder(keys_of("critic"), config.trunk_units)
 
     def next_seed(self) -> int:
         return int(self._seeds.integers(2**30))
 
     def arguments(self, network: str, keep_hidden_layers: bool = False) -> dict[str, Any]:
-        """A network's body, hidden layers, seed and name, as keyword arguments.
+        """A network's body, torso, observation keys, seed and name, as keyword arguments.
 
         A user's body takes the hidden layers' place, unless something joins after the body.
         """
-        config, own = self._config, self._own.get(network)
-        body = self._encoder() if own is None else own
+        config, own, keys = self._config, self._bodies.get(network), sorted(self._keys_of(network))
+        body = self._encoder(keys) if own is None else own
+        shared = own if self._trunk is None else self._trunk
+        if shared is not None and self._keys_by_body.setdefault(id(shared), keys) != keys:
+            raise InputError(
+                f"The {network} reads {keys}, so it cannot share a body with a network that "
+                f"reads {self._keys_by_body[id(shared)]}."
+            )
         return {
-            "body": body if self._trunk is None else self._trunk,
+            "body": body if shared is None else shared,
+            "torso": self._torsos.get(network),
+            "observation_keys": keys,
             "hidden_units": config.units_of(network) if own is None or keep_hidden_layers else (),
             "activation": config.activation,
             "layer_norm": config.layer_norm,
@@ -48,6 +72,9 @@ class NetworkFactory:
             "name": network,
         }
 
-    def _encoder(self, units: Sequence[int] = ()) -> Encoder:
-        config = self._config
-        return Encoder(self._images, units, config.activation, self.next_seed(), config.layer_norm)
+    def _encoder(self, keys: Sequence[str], units: Sequence[int] = ()) -> Encoder:
+        config, leaves = self._config, self._spaces.leaves.items()
+        images = [name for name, space in leaves if name in keys and is_image(space)]
+        return Encoder(
+            images, units, config.activation, self.next_seed(), config.layer_norm, config.image_axes
+        )

@@ -1,6 +1,7 @@
 """Starting one agent from another's policy, across algorithms."""
 
 import dataclasses
+import types
 from collections.abc import Collection
 from typing import Any
 
@@ -13,9 +14,10 @@ from tfrl.batches.specs import RolloutSpec
 from tfrl.datasets.matching import column_order
 from tfrl.errors import InputError
 from tfrl.networks import bodies
-from tfrl.networks.heads import GaussianHead, Head, StateDependentHead
+from tfrl.networks.encoder import height_axis
+from tfrl.networks.heads import BoxHead, CategoricalHead, GaussianHead, Head, StateDependentHead
 from tfrl.networks.tower import Tower
-from tfrl.spaces.spaces import Spaces
+from tfrl.spaces.spaces import Spaces, is_image
 
 # The settings that decide what a policy's weights mean.
 _OF_A_POLICY = (
@@ -33,8 +35,11 @@ _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
 def inherited_settings(kind: type[Algorithm], source: Algorithm) -> dict[str, Any]:
     """The settings that an agent of class `kind` needs, to hold `source`'s weights."""
     names = _OF_A_POLICY + (_OF_THE_REST if type(source) is kind else ())
+    shapes = [leaf.shape for leaf in source.spaces.leaves.values() if is_image(leaf)]
+    if any(height_axis(each, "longest") != height_axis(each, "positional") for each in shapes):
+        names += ("image_axes",)
     found = {name: value for name, value in vars(source.config).items() if name in names}
-    if type(source) is not kind and (head := _head_of(source)) and not head.actions.discrete:
+    if type(source) is not kind and isinstance(head := _head_of(source), BoxHead):
         found["action_activation"] = head.activation
     return {name: value for name, value in found.items() if name in kind.config_class.options()}
 
@@ -62,7 +67,7 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
     config = _settled(agent, inherited_settings(type(agent), source), given)
     if not agent.built:
         agent.config = config
-        _copy_bodies(agent, source, whole)
+        _copy_users_parts(agent, source, whole)
         agent.build(source.spaces)
     columns = {**agent.spaces.columns, **source.spaces.columns}
     task = dataclasses.replace(
@@ -100,7 +105,11 @@ def _require_same_spaces(mine: Spaces, theirs: Spaces) -> None:
 
 def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -> AgentConfig:
     present = vars(agent.config)
-    if agent.built and "action_activation" in needed and (head := _head_of(agent)):
+    if (
+        agent.built
+        and "action_activation" in needed
+        and isinstance(head := _head_of(agent), BoxHead)
+    ):
         present = present | {"action_activation": head.activation}
     for name, value in needed.items():
         if present[name] != value and (agent.built or name in given):
@@ -120,8 +129,8 @@ def _head_of(agent: Algorithm) -> Head | None:
     return getattr(agent.networks.get("actor"), "head", None)
 
 
-def _copy_bodies(agent: Algorithm, source: Algorithm, whole: bool) -> None:
-    wanted = {name: name for name in source.bodies}
+def _copy_users_parts(agent: Algorithm, source: Algorithm, whole: bool) -> None:
+    wanted = {name: name for name in (*source.bodies, *source.torsos)}
     if not whole:
         wanted = {_policy_name(agent): _policy_name(source)}
     copies: dict[int, keras.Model] = {}
@@ -129,6 +138,9 @@ def _copy_bodies(agent: Algorithm, source: Algorithm, whole: bool) -> None:
         if mine not in agent.bodies and (body := source.bodies.get(theirs)) is not None:
             agent.bodies[mine] = copies.setdefault(id(body), bodies.clone(body))
             agent.bodies[mine].trainable = body.trainable
+        if mine not in agent.torsos and (torso := source.torsos.get(theirs)) is not None:
+            agent.torsos = types.MappingProxyType({**agent.torsos, mine: bodies.clone(torso)})
+            agent.torsos[mine].trainable = torso.trainable
 
 
 def _copy_policy(agent: Algorithm, source: Algorithm) -> None:
@@ -138,11 +150,19 @@ def _copy_policy(agent: Algorithm, source: Algorithm) -> None:
             f"{type(agent).__name__} acts by more than one network, so it can start only from "
             f"another {type(agent).__name__}."
         )
+    head, other = _head_of(agent), _head_of(source)
+    if not all(isinstance(each, BoxHead | CategoricalHead | None) for each in (head, other)):
+        raise InputError("A policy with a head of your own goes only to an agent of its class.")
+    if mine.observation_keys != theirs.observation_keys:
+        raise InputError(
+            f"The policy to start from reads {theirs.observation_keys}, and this one reads "
+            f"{mine.observation_keys}."
+        )
     _require_alike(_below_top(mine), _below_top(theirs))
     for weight, value in zip(_below_top(mine), _below_top(theirs), strict=True):
         weight.assign(value)
     # The first outputs give the greedy action, whatever the head.
-    width, head, other = agent.spaces.actions.width, _head_of(agent), _head_of(source)
+    width = agent.spaces.actions.width
     if isinstance(head, StateDependentHead) and isinstance(other, StateDependentHead):
         width *= 2
     kernel, bias = mine.top.get_weights()
@@ -169,5 +189,5 @@ def _require_alike(mine: list[keras.Variable], theirs: list[keras.Variable]) -> 
     if ours != others:
         raise InputError(
             f"The agent to start from has weights of the shapes {others}, and this one has {ours}. "
-            "They need the same layers, bodies and memory."
+            "They need the same layers, bodies, torsos and memory."
         )

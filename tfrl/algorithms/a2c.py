@@ -5,14 +5,16 @@ from typing import Annotated
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.actor_critic import ActorCritic, ActorCriticConfig
+from tfrl.algorithms.families.memories import MemorySettings
+from tfrl.algorithms.families.on_policy import OnPolicyAgent, RolloutConfig
 from tfrl.batches.experience import Experience
-from tfrl.networks.network import Logs, descend
+from tfrl.networks.network import Logs, Network, descend
+from tfrl.ops import statistics
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option, Rate
 
 
-class A2CConfig(ActorCriticConfig):
+class A2CConfig(MemorySettings, RolloutConfig):
     rollout_steps: int = 16
     gae_lambda: Adjustable = 1.0
     learning_rate: Rate = 1e-3
@@ -24,7 +26,7 @@ class A2CConfig(ActorCriticConfig):
 
 
 @register("a2c")
-class A2C(ActorCritic):
+class A2C(OnPolicyAgent):
     """One policy-gradient step and one critic step on each short rollout.
 
     The actor descends -mean(A log pi(a | s)), and the critic regresses on the return A + V(s).
@@ -35,13 +37,16 @@ class A2C(ActorCritic):
     config_class = A2CConfig
     config: A2CConfig
 
+    def build_networks(self) -> list[Network]:
+        self.actor, self.critic = self.make_actor_and_critic()
+        return [self.actor, self.critic]
+
     def train_step(self, rollout: Experience) -> Logs:
-        batch = self.estimate(rollout, self.config.n_step)
+        batch = self.with_advantages(rollout, self.config.n_step)
         targets = self.actor.head.targets(batch.actions, batch.advantages)
         with tf.GradientTape(persistent=True) as tape:
-            policy, values = self.forward(batch)
+            policy, critic_loss = self.policy_and_critic_loss(batch)
             predictions, actor_logs = self.actor.loss_of(policy, targets, batch.weights)
-            critic_loss = self.critic_loss(batch, values)
         self.actor.track((batch.policy_inputs, targets, batch.weights), predictions, actor_logs)
 
         def step_actor() -> None:
@@ -49,5 +54,5 @@ class A2C(ActorCritic):
 
         control.every(self.config.actor_interval, self.clock.updates, step_actor)
         descend([self.critic], tape, critic_loss)
-        entropy = tf.reduce_mean(batch.weights * policy.entropy())
+        entropy = statistics.mean(policy.entropy(), batch.weights)
         return {"actor_loss": actor_logs["loss"], "critic_loss": critic_loss, "entropy": entropy}

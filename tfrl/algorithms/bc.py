@@ -1,6 +1,5 @@
 """Behaviour cloning, the baseline for learning from logs."""
 
-import warnings
 from typing import Any
 
 import keras
@@ -8,11 +7,15 @@ import tensorflow as tf
 
 from tfrl.agent.config import ActorSettings
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.offline import CloningAgent, OfflineConfig
-from tfrl.batches.experience import Transitions
+from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
+from tfrl.batches.experience import Decision, Transitions
 from tfrl.datasets.dataset import Dataset
+from tfrl.errors import InputError
 from tfrl.networks.actor import Actor
 from tfrl.networks.network import Logs, Network
+from tfrl.networks.tower import Tower
+from tfrl.ops.distributions import Distribution
+from tfrl.spaces.spaces import Observation
 from tfrl.training.sources import Source
 
 
@@ -21,7 +24,7 @@ class BCConfig(ActorSettings, OfflineConfig):
 
 
 @register("bc")
-class BC(CloningAgent):
+class BC(OfflineAgent):
     """Maximises the likelihood of the logged actions, whatever their rewards.
 
     The actor minimises -log pi(a | s).
@@ -42,18 +45,26 @@ class BC(CloningAgent):
         self.actor(self.example()[0])
         return [self.actor]
 
+    def policy_tower(self) -> Tower:
+        return self.actor.tower
+
+    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
+        return self.actor.distribution(self.policy_inputs(observation))
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.choose(self.distribution(observation, state), seeds)
+
     def fit(self, x: Source, **arguments: Any) -> keras.callbacks.History:
-        if not isinstance(x, Dataset | tf.data.Dataset):
-            warnings.warn(
-                "In an environment, BC imitates its own actions and ignores rewards. Give it "
-                "tfrl.load_dataset(path). To make a dataset, run: python -m apps.collect",
-                stacklevel=2,
+        if not isinstance(x, Dataset | tf.data.Dataset) and self.config.dataset_share < 1:
+            raise InputError(
+                "BC needs a log, since in an environment it would imitate its own actions. Give "
+                "it tfrl.load_dataset(path). To make a dataset, run: python -m apps.collect"
             )
         return super().fit(x, **arguments)
 
     def train_step(self, batch: Transitions) -> Logs:
-        inputs, taken = (
-            self.policy_inputs(batch.observation),
-            self.spaces.actions.encode(batch.action),
-        )
-        return {"actor_loss": self.actor.train_step((inputs, taken))["loss"]}
+        inputs = self.policy_inputs(batch.observation)
+        taken = self.spaces.actions.encode(batch.action)
+        return {"actor_loss": self.actor.train_step((inputs, taken, batch.weight))["loss"]}

@@ -13,15 +13,15 @@ from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Inputs, Logs, Network, States
 from tfrl.networks.vae import VAE
-from tfrl.ops import noise
+from tfrl.ops import noise, statistics
 from tfrl.runtime import control
 from tfrl.settings import Option, Units
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class BCQConfig(OfflineConfig):
     tau: Annotated[
-        float, Option("The share by which a target moves to its source.", above=0, at_most=1)
+        float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
     ] = 0.005
     critics: Annotated[int, Option("The size of the critic ensemble.", 1)] = 2
     min_weight: Annotated[
@@ -61,10 +61,12 @@ class BCQ(OfflineAgent):
     config: BCQConfig
     stochastic = False
 
+    def check_spaces(self, spaces: Spaces) -> None:
+        if len(spaces.actions.choices) > 1:
+            raise InputError(f"BCQ needs Box or Discrete actions, not {spaces.action}. Try BC.")
+
     def build_networks(self) -> list[Network]:
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
-        if len(codec.choices) > 1:
-            raise InputError(f"BCQ needs Box or Discrete actions, not {codec.space}. Try BC.")
         self.critic = Critic(
             members=config.critics, **self.factory.arguments("critic", keep_hidden_layers=True)
         )
@@ -124,16 +126,17 @@ class BCQ(OfflineAgent):
         states, taken = self.states(batch.observation), self.spaces.actions.encode(batch.action)
         if discrete:
             inputs = self.policy_inputs(batch.observation)
-            logs = {"actor_loss": self.actor.train_step((inputs, taken))["loss"]}
+            logs = {"actor_loss": self.actor.train_step((inputs, taken, batch.weight))["loss"]}
         else:
-            logs = {"vae_loss": self.vae.train_step((states, taken))["loss"]}
+            logs = {"vae_loss": self.vae.train_step((states, taken, batch.weight))["loss"]}
 
         targets = self.targets(batch, self.next_values(batch.next_observation))
-        logs["critic_loss"] = self.critic.train_step(((states, taken), targets))["loss"]
+        critic_logs = self.critic.train_step(((states, taken), targets, batch.weight))
+        logs["critic_loss"] = critic_logs["loss"]
 
         if not discrete:
             latents = self._draw_latents(taken.shape[0])
-            actor_logs = self.actor.minimize(lambda: self._objective(states, latents))
+            actor_logs = self.actor.minimize(lambda: self._objective(states, latents, batch.weight))
             logs["actor_loss"] = actor_logs["loss"]
             self.target_actor.follow(self.actor, config.tau)
         self.target_critic.follow(self.critic, config.tau)
@@ -151,6 +154,7 @@ class BCQ(OfflineAgent):
         return tf.reduce_max(tf.reshape(values, [-1, count]), axis=1)
 
     def _cautious_value(self, states: States, actions: tf.Tensor) -> tf.Tensor:
+        """Mostly the lowest target critic's value, and in part the highest's."""
         values, share = self.target_critic((states, actions)), self.config.min_weight
         return share * tf.reduce_min(values, axis=-1) + (1 - share) * tf.reduce_max(values, axis=-1)
 
@@ -160,6 +164,7 @@ class BCQ(OfflineAgent):
     def _propose(
         self, perturber: Actor, states: States, latents: tf.Tensor, training: bool = False
     ) -> tf.Tensor:
+        """The VAE's actions for `latents`, each moved a little by `perturber`."""
         config = self.config
         latents = tf.clip_by_value(latents, -config.latent_clip, config.latent_clip)
         actions = tf.stop_gradient(self.vae.decode(self.vae.embed(states)[0], latents).mode())
@@ -168,9 +173,9 @@ class BCQ(OfflineAgent):
         )
         return tf.clip_by_value(perturbed, -1.0, 1.0)
 
-    def _objective(self, states: States, latents: tf.Tensor) -> Logs:
+    def _objective(self, states: States, latents: tf.Tensor, weights: tf.Tensor) -> Logs:
         actions = self._propose(self.actor, states, latents, training=True)
-        return {"loss": -tf.reduce_mean(self.critic.first((states, actions)))}
+        return {"loss": -statistics.mean(self.critic.first((states, actions)), weights)}
 
     def _best_likely_action(self, policy_inputs: Inputs, states: States) -> tf.Tensor:
         """Among the actions that the clone finds likely enough, the first critic's best, [B, 1]."""

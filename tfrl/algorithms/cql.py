@@ -3,18 +3,18 @@
 from typing import Annotated
 
 import tensorflow as tf
-from gymnasium import Space
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.dqn import DQN, DQNConfig
+from tfrl.algorithms.dqn import DQNConfig
 from tfrl.algorithms.families.offline import OfflineAgent
-from tfrl.batches.experience import Transitions
-from tfrl.envs.making import Env, spaces_of
-from tfrl.errors import InputError
-from tfrl.networks.network import Logs, descend
-from tfrl.ops.distributions import Categorical
+from tfrl.algorithms.families.q_learning import EpsilonGreedy, make_critic, require_discrete
+from tfrl.batches.experience import Decision, Transitions
+from tfrl.networks.network import Logs, Network, descend, split_inputs
+from tfrl.networks.tower import Tower
+from tfrl.ops import losses, statistics
+from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option, Rate
-from tfrl.spaces.spaces import MASK, Spaces
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class CQLConfig(DQNConfig):
@@ -30,39 +30,71 @@ class CQLConfig(DQNConfig):
 
 
 @register("cql")
-class CQL(DQN, OfflineAgent):
-    """DQN's loss, plus alpha (logsumexp of Q over the allowed actions - Q of the logged action).
+class CQL(OfflineAgent):
+    """Q-learning that lowers the values of actions which the log did not take.
+
+    The critic minimises Huber(Q(s, a) - r - gamma (1 - terminated) Q'(s', a')) for the best a',
+    plus alpha (log sum_b exp Q(s, b) - Q(s, a)), where a is the logged action.
 
     Kumar et al. 2020, "Conservative Q-Learning for Offline Reinforcement Learning".
     """
 
     config_class = CQLConfig
     config: CQLConfig
+    stochastic = False
 
-    def build(self, env: Env | Spaces | tuple[Space, Space]) -> None:
-        spaces = spaces_of(env)
-        if len(spaces.actions.choices) != 1:
-            raise InputError(f"CQL needs Discrete actions, not {spaces.action}. Try IQL.")
-        super().build(spaces)
+    def check_spaces(self, spaces: Spaces) -> None:
+        require_discrete(self, spaces, instead="IQL")
+
+    def build_networks(self) -> list[Network]:
+        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
+        self.critic.compile(loss=self.config.huber_loss())
+        self.target_critic = self.critic.make_target(self.example())
+        return [self.critic]
+
+    def policy_tower(self) -> Tower:
+        return self.critic.towers[0]
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.acting.decide(observation)
+
+    @property
+    def exploration_size(self) -> int:
+        return self.acting.state_size
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        return self.acting.explore(self.acting.q_values(observation), observation, state, seeds)
+
+    def next_values(self, observation: Observation) -> tf.Tensor:
+        """The target's value of the best action, which in double Q-learning the critic picks."""
+        values = self.target_critic.of_every_choice(self.states(observation))
+        by = self.acting.q_values(observation) if self.config.double else None
+        return self.acting.best_value(values, observation, by)
 
     def train_step(self, batch: Transitions) -> Logs:
-        codec, critic = self.spaces.actions, self.critic
-        states, taken = self.states(batch.observation), codec.encode(batch.action)
+        config, critic = self.config, self.critic
+        states, mask = split_inputs(self.policy_inputs(batch.observation))
+        taken = self.spaces.actions.encode(batch.action)
         next_values = self.next_values(batch.next_observation)
         targets = self.targets(batch, next_values)
 
         with tf.GradientTape() as tape:
-            every_value = critic.of_every_choice(states, training=True)
-            values = tf.reduce_sum(taken * every_value, axis=-1, keepdims=True)
+            q_values = critic.of_every_choice(states, training=True)
+            values = tf.reduce_sum(taken * q_values, axis=-1, keepdims=True)
             _, logs = critic.loss_of(values, targets, batch.weight)
-            # The penalty is the logged action's cross-entropy, with Q-values as the logits.
-            softmax = Categorical(every_value, codec.choices, batch.observation.get(MASK))
-            penalty = -tf.reduce_mean(batch.weight * softmax.log_probability(batch.action))
+            penalties = losses.conservative_penalty(q_values, batch.action, mask)
+            penalty = statistics.mean(penalties, batch.weight)
             loss = logs["loss"] + self.current("alpha") * penalty
         descend([critic], tape, loss)
         critic.track(((states, taken), targets, batch.weight), values, logs)
 
-        self.move_target_if_due()
+        control.every(
+            config.target_interval,
+            self.clock.updates + 1,
+            lambda: self.target_critic.follow(self.critic, config.tau),
+        )
         return {
             "critic_loss": logs["loss"],
             "penalty": penalty,

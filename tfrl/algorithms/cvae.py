@@ -1,6 +1,5 @@
 """A policy that is a conditional VAE, fitted to its own advantage-weighted actions."""
 
-import math
 from typing import Annotated
 
 import tensorflow as tf
@@ -12,7 +11,7 @@ from tfrl.batches.specs import RolloutSpec
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.vae import VAE
-from tfrl.ops import noise, statistics
+from tfrl.ops import losses, noise, statistics
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import Observation
@@ -91,10 +90,10 @@ class CVAEPolicy(OnPolicyAgent):
         )
 
     def train_step(self, rollout: Experience) -> Logs:
-        config, batch = self.config, self.estimate(rollout)
-        # Never negative, or the bound would turn over and the KL be maximised.
-        preference = tf.exp(
-            tf.minimum(batch.advantages / self.current("temperature"), math.log(config.weight_cap))
+        config, batch = self.config, self.with_advantages(rollout)
+        # A negative weight would turn the likelihood's bound over, and maximise the KL.
+        preference = losses.advantage_weights(
+            batch.advantages / self.current("temperature"), config.weight_cap
         )
         weights = statistics.unit_mean(batch.weights * preference)
         data = (batch.policy_inputs, self.spaces.actions.encode(batch.actions), weights)

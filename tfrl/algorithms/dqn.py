@@ -7,12 +7,18 @@ import tensorflow as tf
 
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.off_policy import OffPolicyAgent, OffPolicyConfig
-from tfrl.algorithms.families.q_learning import QLearningAgent, QLearningSettings
-from tfrl.batches.experience import Transitions
+from tfrl.algorithms.families.q_learning import (
+    EpsilonGreedy,
+    QLearningSettings,
+    make_critic,
+    require_discrete,
+)
+from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.network import Logs, Network
+from tfrl.networks.tower import Tower
 from tfrl.runtime import control
 from tfrl.settings import Option, Rate, Units
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class DQNConfig(QLearningSettings, OffPolicyConfig):
@@ -35,9 +41,13 @@ class DQNConfig(QLearningSettings, OffPolicyConfig):
         Option("Larger errors count linearly. If none, 1, or 10 for normalised rewards.", above=0),
     ] = None
 
+    def huber_loss(self) -> keras.losses.Loss:
+        # Normalising makes a rare reward large, and a linear loss would learn its median.
+        return keras.losses.Huber(self.huber_delta or (10.0 if self.normalize_rewards else 1.0))
+
 
 @register("dqn")
-class DQN(QLearningAgent, OffPolicyAgent):
+class DQN(OffPolicyAgent):
     """Regresses Q on a slowly moving copy's value of the best next action, by a Huber loss.
 
     The target is r + gamma (1 - terminated) Q'(s', a'), where a' is the best allowed action.
@@ -47,31 +57,44 @@ class DQN(QLearningAgent, OffPolicyAgent):
 
     config_class = DQNConfig
     config: DQNConfig
+    stochastic = False
+
+    def check_spaces(self, spaces: Spaces) -> None:
+        require_discrete(self, spaces)
 
     def build_networks(self) -> list[Network]:
-        self.critic = self.make_critic()
-        # Normalising makes a rare reward large, and a linear loss would learn its median.
-        delta = self.config.huber_delta or (10.0 if self.config.normalize_rewards else 1.0)
-        self.critic.compile(loss=keras.losses.Huber(delta))
+        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
+        self.critic.compile(loss=self.config.huber_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
 
-    def next_values(self, observation: Observation) -> tf.Tensor:
-        states = self.states(observation)
-        values = self.target_critic.of_every_choice(states)
-        ranks = self.critic.of_every_choice(states) if self.config.double else values
-        best = self.spaces.actions.encode(self.best_choice(ranks, observation))
-        return tf.reduce_sum(best * values, axis=-1)
+    def policy_tower(self) -> Tower:
+        return self.critic.towers[0]
 
-    def move_target_if_due(self) -> None:
-        control.every(
-            self.config.target_interval,
-            self.clock.updates + 1,
-            lambda: self.target_critic.follow(self.critic, self.config.tau),
-        )
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.acting.decide(observation)
+
+    @property
+    def exploration_size(self) -> int:
+        return self.acting.state_size
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        return self.acting.explore(self.acting.q_values(observation), observation, state, seeds)
+
+    def next_values(self, observation: Observation) -> tf.Tensor:
+        """The target's value of the best action, which in double Q-learning the critic picks."""
+        values = self.target_critic.of_every_choice(self.states(observation))
+        by = self.acting.q_values(observation) if self.config.double else None
+        return self.acting.best_value(values, observation, by)
 
     def train_step(self, batch: Transitions) -> Logs:
-        next_values = self.next_values(batch.next_observation)
+        config, next_values = self.config, self.next_values(batch.next_observation)
         logs = self.step_critic(self.states(batch.observation), batch, next_values)
-        self.move_target_if_due()
-        return {**logs, "next_value": tf.reduce_mean(next_values), "epsilon": self.epsilon()}
+        control.every(
+            config.target_interval,
+            self.clock.updates + 1,
+            lambda: self.target_critic.follow(self.critic, config.tau),
+        )
+        return {**logs, "next_value": tf.reduce_mean(next_values), "epsilon": self.acting.epsilon()}

@@ -1,6 +1,5 @@
 """Implicit Q-learning (Kostrikov et al. 2022), for continuous and discrete actions."""
 
-import math
 from typing import Annotated
 
 import tensorflow as tf
@@ -8,11 +7,14 @@ import tensorflow as tf
 from tfrl.agent.config import ActorSettings
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.off_policy import OffPolicyConfig
-from tfrl.algorithms.families.offline import CloningAgent, OfflineConfig
+from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
+from tfrl.networks.tower import Tower
+from tfrl.ops import losses, statistics
+from tfrl.ops.distributions import Distribution
 from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation
 
@@ -33,7 +35,7 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
 
 
 @register("iql")
-class IQL(CloningAgent):
+class IQL(OfflineAgent):
     """Learns values from the logged actions alone, and clones the better ones more.
 
     With the advantage u = min Q'(s, a) - V(s), the value network minimises |expectile - [u < 0]|
@@ -64,6 +66,17 @@ class IQL(CloningAgent):
         self.value_critic(states)
         return [self.actor, self.critic, self.value_critic]
 
+    def policy_tower(self) -> Tower:
+        return self.actor.tower
+
+    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
+        return self.actor.distribution(self.policy_inputs(observation))
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.choose(self.distribution(observation, state), seeds)
+
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         """The replay must hold the action that the environment gets, as a log does."""
         action = self.decide(observation, state, seeds).action
@@ -81,8 +94,8 @@ class IQL(CloningAgent):
             lambda: self._value_objective(states, q_values, batch.weight)
         )
 
-        exponents = self.current("beta") * value_logs["advantages"]
-        weights = tf.exp(tf.minimum(exponents, math.log(config.weight_cap)))
+        advantages = q_values - value_logs["values"]
+        weights = losses.advantage_weights(self.current("beta") * advantages, config.weight_cap)
         inputs = self.policy_inputs(batch.observation)
         actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
 
@@ -98,8 +111,6 @@ class IQL(CloningAgent):
         }
 
     def _value_objective(self, states: States, q_values: tf.Tensor, weights: tf.Tensor) -> Logs:
-        advantages = q_values - self.value_critic(states, training=True)[:, 0]
-        expectile = self.current("expectile")
-        sides = tf.where(advantages < 0, 1 - expectile, expectile)
-        loss = tf.reduce_mean(weights * sides * tf.square(advantages))
-        return {"loss": loss, "advantages": advantages}
+        values = self.value_critic(states, training=True)[:, 0]
+        terms = losses.expectile_loss(q_values, values, self.current("expectile"))
+        return {"loss": statistics.mean(terms, weights), "values": values}

@@ -5,39 +5,40 @@ from typing import Annotated
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.actor_critic import ActorCritic, ActorCriticConfig
-from tfrl.algorithms.families.on_policy import AdvantageBatch
-from tfrl.batches.experience import Experience
-from tfrl.networks.network import Logs, descend, penalty
-from tfrl.ops import losses
-from tfrl.ops.distributions import ClosedForm
-from tfrl.runtime import control
+from tfrl.algorithms.families.memories import MemorySettings
+from tfrl.algorithms.families.on_policy import AdvantageBatch, OnPolicyAgent, RolloutConfig
+from tfrl.batches.experience import Decision, Experience
+from tfrl.networks.network import Logs, Network, descend, penalty
+from tfrl.ops import losses, statistics
 from tfrl.runtime.control import Minibatches
 from tfrl.settings import Adjustable, Option, Rate
+from tfrl.spaces.spaces import Observation
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 
 
-class PPOConfig(ActorCriticConfig):
+class PPOConfig(MemorySettings, RolloutConfig):
     learning_rate: Rate = 5e-4
     max_gradient_norm: float | None = 0.5
     # Once a task is solved the advantages are only noise, and standardising would blow that up.
     standardize_advantages: bool = False
     update_epochs: Annotated[int, Option("Passes over each rollout.", 1)] = 5
     batch_size: Annotated[
-        int, Option("Steps in a minibatch; with memory, of whole rollouts.", 1)
+        int, Option("Steps in a minibatch. With memory, it is rounded down to whole rollouts.", 1)
     ] = 128
     clip_ratio: Annotated[
         Adjustable, Option("How far the probability ratio may leave 1.", above=0)
     ] = 0.2
     target_kl: Annotated[
         float | None,
-        Option("Leave a rollout once a minibatch's KL passes 1.5 times this.", above=0),
+        Option(
+            "Stop learning from a rollout once a minibatch's KL passes 1.5 times this.", above=0
+        ),
     ] = None
 
 
 @register("ppo")
-class PPO(ActorCritic):
+class PPO(OnPolicyAgent):
     """Several epochs of minibatch steps on each rollout, kept near the policy that made it.
 
     The actor climbs mean(min(ratio A, clip(ratio) A)), where the ratio is an action's probability
@@ -49,64 +50,64 @@ class PPO(ActorCritic):
     config_class = PPOConfig
     config: PPOConfig
 
-    def _minibatch_units(self, num_envs: int) -> tuple[int, int]:
-        """What is shuffled, in all and in a minibatch: steps, or with memory environments."""
-        config = self.config
-        if self.recurrent:
-            return num_envs, max(config.batch_size // config.rollout_steps, 1)
-        return num_envs * config.rollout_steps, config.batch_size
+    def build_networks(self) -> list[Network]:
+        self.actor, self.critic = self.make_actor_and_critic()
+        return [self.actor, self.critic]
 
-    def recorded(self, policy: ClosedForm, action: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"log_probability": policy.log_probability(action)}
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        policy, decision = self.policy_and_decision(observation, state, seeds)
+        extras = {**decision.extras, "log_probability": policy.log_probability(decision.action)}
+        return decision._replace(extras=extras)
 
     def train_step(self, rollout: Experience) -> Logs:
-        config, batch = self.config, self.estimate(rollout)
-        old = control.merge_leading_axes(self.in_batch_order(rollout.extras["log_probability"]))
-        units, size = self._minibatch_units(rollout.reward.shape[1])
-        groups = units if self.recurrent else None
-        batches = Minibatches((batch, old), self.seeds.next(), size, config.update_epochs, groups)
+        config, batches = self.config, self._minibatches(rollout)
         if batches.count == 1:
-            # With no loop between them, XLA shares the critic's pass above with this step's.
-            return self._step(*batches[0])
+            # With no loop between them, XLA shares the critic's pass for GAE with this step's.
+            return self._learn(batches[0])
 
         def unfinished(done: tf.Tensor, _: Logs, kl: tf.Tensor) -> tf.Tensor:
             more = done < batches.count
             return more if config.target_kl is None else more & (kl <= 1.5 * config.target_kl)
 
         def step(done: tf.Tensor, sums: Logs, _: tf.Tensor) -> tuple[tf.Tensor, Logs, tf.Tensor]:
-            logs = self._step(*batches[done])
+            logs = self._learn(batches[done])
             return done + 1, {name: sums[name] + logs[name] for name in sums}, logs["kl"]
 
         start = (tf.constant(0), dict.fromkeys(_LOGS, tf.constant(0.0)), tf.constant(0.0))
         done, sums, _ = tf.while_loop(unfinished, step, start, parallel_iterations=1)
         return {name: total / tf.cast(done, tf.float32) for name, total in sums.items()}
 
-    def _step(self, batch: AdvantageBatch, old_log_probability: tf.Tensor) -> Logs:
-        clip = self.current("clip_ratio")
+    def _minibatches(self, rollout: Experience) -> Minibatches[AdvantageBatch]:
+        config, rows = self.config, self.with_advantages(rollout)
+        rows = rows._replace(extras={"log_probability": rows.extras["log_probability"]})
+        if not config.memory_units:
+            return Minibatches(rows, self.seeds.next(), config.batch_size, config.update_epochs)
+        # An RNN needs each environment's steps in order, so whole environments are shuffled.
+        size, groups = max(config.batch_size // config.rollout_steps, 1), rollout.reward.shape[1]
+        return Minibatches(rows, self.seeds.next(), size, config.update_epochs, groups)
 
-        def mean(values: tf.Tensor) -> tf.Tensor:
-            return tf.reduce_mean(batch.weights * values)
-
+    def _learn(self, batch: AdvantageBatch) -> Logs:
+        """One gradient step, on one minibatch."""
+        clip, weights = self.current("clip_ratio"), batch.weights
         with tf.GradientTape() as tape:
-            policy, values = self.forward(batch)
-            log_ratios = policy.log_probability(batch.actions) - old_log_probability
-            ratios, entropy = tf.exp(log_ratios), mean(policy.entropy())
-            actor_loss = -mean(losses.clipped_surrogate(ratios, batch.advantages, clip))
+            policy, critic_loss = self.policy_and_critic_loss(batch)
+            log_ratios = policy.log_probability(batch.actions) - batch.extras["log_probability"]
+            ratios, entropy = tf.exp(log_ratios), statistics.mean(policy.entropy(), weights)
+            surrogate = losses.clipped_surrogate(ratios, batch.advantages, clip)
+            actor_loss = -statistics.mean(surrogate, weights)
             if self.config.entropy_weight:
                 actor_loss -= self.current("entropy_weight") * entropy
-            actor_loss, critic_loss = (
-                self.actor.regularized(actor_loss),
-                self.critic_loss(batch, values),
-            )
+            actor_loss = self.actor.regularized(actor_loss)
             loss = actor_loss + critic_loss
             if self.shares_body:
-                # Both losses hold the body's penalty.
+                # Both losses hold the body's regularisers, which should count once.
                 loss -= penalty(self.actor.tower.body)
         descend([self.actor, self.critic], tape, loss)
+        is_clipped = tf.cast(tf.abs(ratios - 1) > clip, tf.float32)
         return {
             "actor_loss": actor_loss,
             "critic_loss": critic_loss,
             "entropy": entropy,
-            "kl": mean(ratios - 1 - log_ratios),
-            "clip_fraction": mean(tf.cast(tf.abs(ratios - 1) > clip, tf.float32)),
+            "kl": statistics.mean(losses.sampled_kl(log_ratios), weights),
+            "clip_fraction": statistics.mean(is_clipped, weights),
         }

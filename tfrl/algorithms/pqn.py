@@ -4,17 +4,24 @@ from typing import Annotated
 
 import tensorflow as tf
 
+from tfrl.agent.agent import Agent
 from tfrl.agent.config import AgentConfig
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.q_learning import QLearningAgent, QLearningSettings
+from tfrl.algorithms.families.q_learning import (
+    EpsilonGreedy,
+    QLearningSettings,
+    make_critic,
+    require_discrete,
+)
 from tfrl.batches.experience import Decision, Experience
 from tfrl.batches.specs import RolloutSpec
 from tfrl.networks.network import Logs, Network
+from tfrl.networks.tower import Tower
 from tfrl.ops import returns, statistics
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
 from tfrl.settings import Adjustable, Option, Rate, Units
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class PQNConfig(QLearningSettings, AgentConfig):
@@ -35,7 +42,7 @@ class PQNConfig(QLearningSettings, AgentConfig):
 
 
 @register("pqn")
-class PQN(QLearningAgent):
+class PQN(Agent):
     """Fits Q to each rollout's lambda-returns. LayerNormalization keeps that stable.
 
     The target is G = r + gamma (q_lambda G' + (1 - q_lambda) max Q(s', a)), where G' is the next
@@ -46,18 +53,42 @@ class PQN(QLearningAgent):
 
     config_class = PQNConfig
     config: PQNConfig
+    stochastic = False
 
     def batch_spec(self) -> RolloutSpec:
         return RolloutSpec(self.config.rollout_steps)
 
+    def check_spaces(self, spaces: Spaces) -> None:
+        require_discrete(self, spaces)
+
     def build_networks(self) -> list[Network]:
-        self.critic = self.make_critic()
+        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
         return [self.critic]
 
+    def policy_tower(self) -> Tower:
+        return self.critic.towers[0]
+
+    def decide(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> Decision:
+        return self.acting.decide(observation)
+
+    @property
+    def exploration_size(self) -> int:
+        return self.acting.state_size
+
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        values = self.critic.of_every_choice(self.states(observation))
-        decision = self.explore_by(values, observation, state, seeds)
-        return decision._replace(extras={"value": self.best_value(values, observation)})
+        values = self.acting.q_values(observation)
+        decision = self.acting.explore(values, observation, state, seeds)
+        return decision._replace(extras={"value": self.acting.best_value(values, observation)})
+
+    def estimate_q(
+        self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
+    ) -> tf.Tensor:
+        return self.critic.mean((self.states(observation), self.spaces.actions.encode(actions)))
+
+    def estimate_value(self, observation: Observation, state: tf.Tensor | None) -> tf.Tensor:
+        return self.acting.best_value(self.acting.q_values(observation), observation)
 
     def next_values(self, rollout: Experience) -> tf.Tensor:
         """max Q(s', a) at each step that did not terminate, [T, N]."""
@@ -74,7 +105,7 @@ class PQN(QLearningAgent):
 
         if "value" not in rollout.extras:
             return anew()
-        # Nothing acts on the last observation of a truncated episode.
+        # Acting valued every observation but the last of a truncated episode.
         return tf.cond(tf.reduce_any(rollout.truncated[:-1]), anew, from_acting)
 
     def targets(self, rollout: Experience) -> tf.Tensor:
@@ -90,15 +121,13 @@ class PQN(QLearningAgent):
     def train_step(self, rollout: Experience) -> Logs:
         config, steps = self.config, control.merge_leading_axes(rollout)
         inputs = self.states(steps.observation), self.spaces.actions.encode(steps.action)
-        targets, weights = (
-            tf.reshape(self.targets(rollout), [-1]),
-            statistics.unit_mean(steps.valid),
-        )
+        targets = tf.reshape(self.targets(rollout), [-1])
+        weights = statistics.unit_mean(steps.valid)
         batches = Minibatches(
             (inputs, targets, weights), self.seeds.next(), config.batch_size, config.update_epochs
         )
         loss = control.mean_over(
             batches.count, lambda index: self.critic.train_step(batches[index])["loss"]
         )
-        mean_target = tf.reduce_mean(weights * targets)
-        return {"critic_loss": loss, "mean_target": mean_target, "epsilon": self.epsilon()}
+        mean_target = statistics.mean(targets, weights)
+        return {"critic_loss": loss, "mean_target": mean_target, "epsilon": self.acting.epsilon()}

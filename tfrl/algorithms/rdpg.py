@@ -1,22 +1,27 @@
 """Recurrent deterministic policy gradient (Heess et al. 2015): TD3's update, with memory."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any
 
+import keras
 import tensorflow as tf
-from gymnasium.spaces import Box
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.td3 import TD3, TD3Config
+from tfrl.algorithms.families.continuous import ActionNoise, require_box
+from tfrl.algorithms.families.off_policy import OffPolicyAgent
+from tfrl.algorithms.td3 import TD3Config
 from tfrl.batches.experience import Decision, Sequences, Transitions
 from tfrl.batches.specs import ReplaySpec, SequenceSpec
 from tfrl.errors import InputError
-from tfrl.forecasting.env import WindowScale, relative_forecasts
-from tfrl.networks.memory import CELLS, Memory, WindowReader
+from tfrl.forecasting.windows import RelativeWindow, Window
+from tfrl.networks.actor import Actor
+from tfrl.networks.critic import Critic
+from tfrl.networks.memory import CELLS, Memory
 from tfrl.networks.network import Logs, Network, States
-from tfrl.ops import noise
+from tfrl.networks.tower import Tower
+from tfrl.ops import losses, statistics
 from tfrl.runtime import control
 from tfrl.settings import Option, Units
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class RDPGConfig(TD3Config):
@@ -46,127 +51,174 @@ class RDPGConfig(TD3Config):
 
 
 @register("rdpg")
-class RDPG(TD3):
+class RDPG(OffPolicyAgent):
     """TD3's update on sequences, with a recurrent layer in the actor and in each critic.
 
-    The critics regress on r + gamma (1 - terminated) min Q'(h', a'), where h' is the history so
-    far, and the actor climbs the first critic. In the recurrent form the state is the actor's RNN
-    state, then the previous action.
+    The critics regress on r + gamma (1 - terminated) min Q'(h', a' + noise), where h' is the
+    history so far and a' the target actor's action, and the actor climbs the first critic.
 
     Heess et al. 2015, "Memory-based control with recurrent neural networks".
     """
 
     config_class = RDPGConfig
     config: RDPGConfig
+    stochastic = False
 
-    @property
-    def recurrent(self) -> bool:
-        return self.config.form == "recurrent"
+    def batch_spec(self) -> ReplaySpec:
+        config = self.config
+        if config.form != "recurrent":
+            return super().batch_spec()
+        return SequenceSpec(config.batch_size, config.sequence_length, config.burn_in)
 
-    @property
-    def forecasts(self) -> bool:
-        """Whether the networks see windows, and give forecasts, on each window's own scale."""
-        return self.config.form == "forecast"
+    def check_spaces(self, spaces: Spaces) -> None:
+        require_box(self, spaces)
+        if self.config.form != "recurrent":
+            _FORMS[self.config.form](self).check_spaces(spaces)
+
+    def build_networks(self) -> list[Network]:
+        config, self.noise = self.config, ActionNoise(self)
+        self.form = _FORMS[config.form](self)
+        actor, critic = self.form.architectures()
+        states, actions = self.form.as_first_step(*self.example())
+        self.actor = Actor(
+            self.spaces.action,
+            head="deterministic",
+            action_activation=config.action_activation,
+            **actor,
+        )
+        self.critic = Critic(
+            members=config.critics, never_positive=config.critic_head == "log_sigmoid", **critic
+        )
+        self.target_actor = self.actor.make_target(states)
+        self.target_critic = self.critic.make_target((states, actions))
+        if config.critic_loss == "huber":
+            self.critic.compile(loss=keras.losses.Huber())
+        return [self.actor, self.critic]
+
+    def policy_tower(self) -> Tower:
+        return self.actor.tower
+
+    def states(self, observation: Observation) -> States:
+        return self.form.states(observation)
 
     @property
     def state_size(self) -> int:
-        if not self.recurrent:
-            return 0
-        return cast(Memory, self.actor.tower.body).hidden_size + self.spaces.actions.size
-
-    def build_networks(self) -> list[Network]:
-        if self.forecasts and self.spaces.action != relative_forecasts():
-            raise InputError('`form="forecast"` learns from a `series`, and from nothing else.')
-        config, (states, actions) = self.config, self.example()
-        actor = self.factory.arguments("actor", keep_hidden_layers=self.recurrent)
-        critic = self.factory.arguments("critic", keep_hidden_layers=True)
-        if self.recurrent:
-            for network in (actor, critic):
-                network["body"] = Memory(
-                    network["body"], config.cell, config.memory_units, self.factory.next_seed()
-                )
-            states, actions = tf.nest.map_structure(lambda x: x[:, None], (states, actions))
-            states = {"states": states, "previous_actions": actions}
-        else:
-            space = self.spaces.observation
-            if not isinstance(space, Box) or not space.shape:
-                raise InputError(f"The window form needs a Box with time first, not {space}.")
-            if config.trunk_units:
-                raise InputError(
-                    "The window form's critic reads the series, so it shares no trunk."
-                )
-            if "critic" not in self.bodies:
-                critic["body"] = WindowReader(
-                    config.cell, config.memory_units, self.factory.next_seed()
-                )
-            critic["action_units"] = config.memory_units
-        return self.make_networks(actor, critic, states, actions)
-
-    def states(self, observation: Observation) -> States:
-        if not self.forecasts:
-            return super().states(observation)
-        # Times four gives the inputs about unit variance.
-        return 4 * _scale(observation).to_relative(observation["observation"])
-
-    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        if not self.forecasts:
-            return super().explore(observation, state, seeds)
-        noise_seeds, warmup_seeds = noise.fork(seeds)
-        drift = self.drift(state, noise_seeds)
-        relative = self.actor(self.states(observation)) + self.current("exploration_noise") * drift
-        relative = self.warming_up(relative, drift, warmup_seeds)
-        return Decision(_scale(observation).to_action(relative), drift)
+        return self.form.state_size
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        if self.forecasts:
-            return Decision(_scale(observation).to_action(self.actor(self.states(observation))))
-        if not self.recurrent:
-            return super().decide(observation, state, seeds)
-        tower = self.actor.tower
-        memory = cast(Memory, tower.body)
-        hidden, previous = tf.split(state, [memory.hidden_size, self.spaces.actions.size], -1)
-        encoded, hidden = memory.step(self.states(observation), previous, hidden)
-        action = self.actor.head.distribution(tower.finish(encoded)).mode()
-        return Decision(action, tf.concat([hidden, action], axis=-1))
+        outputs, hidden = self.form.act(observation, state)
+        action = self.form.to_action(observation, outputs)
+        return Decision(action, tf.concat([hidden, action], axis=-1) if self.state_size else None)
 
-    def remember(self, decision: Decision, action: tf.Tensor) -> tf.Tensor:
-        if decision.state is None:
-            return super().remember(decision, action)
-        return tf.concat([decision.state[:, : -action.shape[1]], action], axis=-1)
+    @property
+    def exploration_size(self) -> int:
+        """In training, the last noise follows the policy's own state."""
+        return self.state_size + self.spaces.actions.size
+
+    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        state, drawn = tf.split(state, [self.state_size, self.spaces.actions.size], axis=-1)
+        outputs, hidden = self.form.act(observation, state)
+        outputs, drawn = self.noise.added_to(outputs, drawn, seeds)
+        action = self.form.to_action(observation, outputs)
+        # The history holds the action that was taken, and not the one that the actor chose.
+        return Decision(
+            action, tf.concat([hidden, action, drawn], -1) if self.state_size else drawn
+        )
 
     def estimate_q(
         self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
     ) -> tf.Tensor:
-        if self.forecasts:
-            actions = _scale(observation).from_action(actions)
-        if not self.recurrent:
-            return super().estimate_q(observation, state, actions)
-        if tf.reduce_any(state != 0):
+        if self.state_size and tf.reduce_any(state != 0):
             raise InputError(
                 "RDPG's state holds its actor's memory and not its critic's, so it gives values "
                 "only at an episode's start, with no `state`."
             )
-        states, actions = tf.nest.map_structure(
-            lambda x: x[:, None], (self.states(observation), actions)
+        actions = self.form.from_action(observation, actions)
+        inputs = self.form.as_first_step(self.states(observation), actions)
+        return tf.reshape(self.critic.mean(inputs), [-1])
+
+    def next_values(self, next_states: States) -> tf.Tensor:
+        actions = self.noise.smoothed(self.target_actor(next_states))
+        return self.target_critic.lowest((next_states, actions))
+
+    def train_step(self, batch: Any) -> Logs:
+        config, (history, steps, next_history) = self.config, self.form.unpack(batch)
+        # A sequence's `next_history` begins with its first step, which follows none of `steps`.
+        next_values = self.next_values(next_history)[..., -steps.reward.shape[-1] :]
+        logs = self.step_critic(history, steps, next_values)
+
+        def actor_objective() -> Logs:
+            actions = self.actor(history, training=True)
+            q_values = self.critic.first((history, actions))
+            if not config.cloning_weight:
+                return {"loss": -statistics.mean(q_values, steps.weight)}
+            cloning = self.current("cloning_weight")
+            loss = losses.q_and_cloning_loss(q_values, actions, steps.action, steps.weight, cloning)
+            return {"loss": loss}
+
+        def move_targets() -> None:
+            self.target_actor.follow(self.actor, config.tau)
+            self.target_critic.follow(self.critic, config.tau)
+
+        updates = self.clock.updates + 1
+        actor_loss = control.every(
+            config.actor_interval, updates, lambda: self.actor.minimize(actor_objective)["loss"]
         )
-        history = {"states": states, "previous_actions": tf.zeros_like(actions)}
-        return self.critic.mean((history, actions))[:, 0]
+        control.every(config.target_interval, updates, move_targets)
+        return {**logs, "actor_loss": actor_loss}
 
-    def batch_spec(self) -> ReplaySpec:
-        config = self.config
-        if not self.recurrent:
-            return super().batch_spec()
-        return SequenceSpec(config.batch_size, config.sequence_length, config.burn_in)
 
-    def train_step(self, batch: Transitions | Sequences) -> Logs:
-        if isinstance(batch, Transitions):
-            if self.forecasts:
-                batch = batch._replace(action=_scale(batch.observation).from_action(batch.action))
-            return super().train_step(batch)
+class History:
+    """The paper's form, in which an RNN reads each observation and the action before it.
+
+    The policy's state is the actor's RNN state, then the previous action. The other forms, in
+    `tfrl.forecasting.windows`, have the same members.
+    """
+
+    def __init__(self, agent: RDPG) -> None:
+        self._agent = agent
+
+    @property
+    def state_size(self) -> int:
+        return self._agent.actor.tower.memory.hidden_size + self._agent.spaces.actions.size
+
+    def architectures(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The actor's and the critic's arguments."""
+        config, factory = self._agent.config, self._agent.factory
+        actor = factory.arguments("actor", keep_hidden_layers=True)
+        critic = factory.arguments("critic", keep_hidden_layers=True)
+        for each in (actor, critic):
+            each["body"] = Memory(
+                each["body"], config.cell, config.memory_units, factory.next_seed()
+            )
+        return actor, critic
+
+    def states(self, observation: Observation) -> States:
+        return self._agent.preprocessor.states(observation)
+
+    def act(self, observation: Observation, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The actor's outputs, and its RNN's next state."""
+        actor, size = self._agent.actor, self._agent.spaces.actions.size
+        hidden, previous_action = tf.split(state, [self.state_size - size, size], axis=-1)
+        features, hidden = actor.tower.step(self.states(observation), hidden, previous_action)
+        return actor.distribution_of(features).mode(), hidden
+
+    def to_action(self, observation: Observation, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(outputs, -1.0, 1.0)
+
+    def from_action(self, observation: Observation, actions: tf.Tensor) -> tf.Tensor:
+        return actions
+
+    def as_first_step(self, states: States, actions: tf.Tensor) -> tuple[States, tf.Tensor]:
+        """The critic's inputs where each row begins an episode."""
+        states, actions = tf.nest.map_structure(lambda rows: rows[:, None], (states, actions))
+        return {"states": states, "previous_actions": tf.zeros_like(actions)}, actions
+
+    def unpack(self, batch: Sequences) -> tuple[States, Transitions, States]:
+        """The history up to each of T steps, those steps, and the history of T + 1 observations."""
         steps, previous_action = batch
-        # One history of T + 1 observations: its first T are the states, its last T the next ones.
         observations = tf.nest.map_structure(
             lambda seen, reached: tf.concat([seen[:, :1], reached], axis=1),
             steps.observation,
@@ -178,9 +230,7 @@ class RDPG(TD3):
         )
         actions = tf.concat([previous_action[:, None], steps.action], axis=1)
         history = {"states": states, "previous_actions": actions}
-        earlier = tf.nest.map_structure(lambda sequence: sequence[:, :-1], history)
-        return self.learn(earlier, steps, self.next_values(history)[:, 1:])
+        return tf.nest.map_structure(lambda sequence: sequence[:, :-1], history), steps, history
 
 
-def _scale(observation: Observation) -> WindowScale:
-    return WindowScale(observation["observation"])
+_FORMS: dict[str, Any] = {"recurrent": History, "window": Window, "forecast": RelativeWindow}

@@ -7,7 +7,7 @@ from tfrl.algorithms.families.on_policy import OnPolicyAgent, OnPolicyConfig
 from tfrl.batches.experience import Experience
 from tfrl.batches.specs import RolloutSpec
 from tfrl.networks.network import Logs, Network
-from tfrl.ops import returns
+from tfrl.ops import returns, statistics
 from tfrl.settings import Option, Rate
 
 
@@ -40,5 +40,9 @@ class Reinforce(OnPolicyAgent):
     def train_step(self, episodes: Experience) -> Logs:
         rewards = self.scale_rewards(episodes.reward)
         to_go = returns.monte_carlo(rewards, episodes.ended, self.config.gamma)
-        batch = self.advantage_batch(episodes, to_go, to_go)
-        return {**self.entropy(batch), "actor_loss": self.step_actor(batch)}
+        batch = self.as_rows(episodes, to_go, to_go)
+        entropy = self.actor.distribution(batch.policy_inputs).entropy()
+        return {
+            "entropy": statistics.mean(entropy, batch.weights),
+            "actor_loss": self.step_actor(batch),
+        }

@@ -5,15 +5,17 @@ from typing import Annotated, NamedTuple
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.continuous import ContinuousAgent, ContinuousConfig
+from tfrl.algorithms.families.continuous import ActionNoise, ContinuousConfig, require_box
+from tfrl.algorithms.families.off_policy import OffPolicyAgent
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
 from tfrl.networks.temperature import Temperature
-from tfrl.ops import distributions, noise
+from tfrl.networks.tower import Tower
+from tfrl.ops import distributions, losses, noise, statistics
 from tfrl.settings import Option
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class SACConfig(ContinuousConfig):
@@ -23,8 +25,8 @@ class SACConfig(ContinuousConfig):
         float | None, Option("The entropy to keep, if not minus the action's size.")
     ] = None
     value_network: Annotated[bool, Option("Bootstrap from a target value network.")] = False
-    mean_lambda: Annotated[float, Option("Penalises the squared mean.", 0)] = 0.0
-    std_lambda: Annotated[float, Option("Penalises the squared log deviation.", 0)] = 0.0
+    mean_lambda: Annotated[float, Option("Penalises the policy's squared mean.", 0)] = 0.0
+    std_lambda: Annotated[float, Option("Penalises the policy's squared log deviation.", 0)] = 0.0
     z_lambda: Annotated[float, Option("Penalises the squared sample, before its tanh.", 0)] = 0.0
 
 
@@ -38,7 +40,7 @@ class Draw(NamedTuple):
 
 
 @register("sac")
-class SAC(ContinuousAgent):
+class SAC(OffPolicyAgent):
     """Maximises the return plus the entropy of a squashed Gaussian policy.
 
     The critics regress on r + gamma (1 - terminated) V'(s'), and the actor climbs V(s). V is the
@@ -50,7 +52,11 @@ class SAC(ContinuousAgent):
     config_class = SACConfig
     config: SACConfig
 
+    def check_spaces(self, spaces: Spaces) -> None:
+        require_box(self, spaces)
+
     def build_networks(self) -> list[Network]:
+        self.noise = ActionNoise(self)
         states, actions = self.example()
         self.actor = Actor(
             self.spaces.action,
@@ -71,6 +77,9 @@ class SAC(ContinuousAgent):
         self.target_value = self.value_critic.make_target(states)
         return [self.actor, self.critic, self.value_critic, self.temperature]
 
+    def policy_tower(self) -> Tower:
+        return self.actor.tower
+
     def distribution(
         self, observation: Observation, state: tf.Tensor | None
     ) -> distributions.SquashedGaussian:
@@ -87,13 +96,11 @@ class SAC(ContinuousAgent):
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         policy_seeds, warmup_seeds = noise.fork(seeds)
-        gaussian, drift = (
-            self.distribution(observation, None).gaussian,
-            self.drift(state, policy_seeds),
-        )
-        action = tf.tanh(gaussian.mean + tf.exp(gaussian.log_std) * self.with_unit_variance(drift))
-        action = self.warming_up(action, drift, warmup_seeds)
-        return Decision(action, drift if self.exploration_size else None)
+        gaussian = self.distribution(observation, None).gaussian
+        drawn = self.noise.next(state, policy_seeds)
+        z = gaussian.mean + tf.exp(gaussian.log_std) * self.noise.with_unit_variance(drawn)
+        action = self.noise.random_until_trained(tf.tanh(z), drawn, warmup_seeds)
+        return Decision(action, drawn if self.exploration_size else None)
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         if self.config.value_network:
@@ -107,15 +114,16 @@ class SAC(ContinuousAgent):
         next_values = self._next_values(self.states(batch.next_observation), temperature)
         logs = self.step_critic(states, batch, next_values)
 
-        actor_logs = self.actor.minimize(lambda: self.actor_objective(states, temperature))
+        # With weights that average one, the entropy is a mean that its target can be held to.
+        weights = statistics.unit_mean(batch.weight)
+        actor_logs = self.actor.minimize(lambda: self.actor_objective(states, temperature, weights))
         if config.tune_temperature:
             target = config.target_entropy
             target = -self.spaces.actions.size if target is None else target
             self.temperature.train_step(actor_logs["entropy"] - target)
         if config.value_network:
-            logs["value_loss"] = self.value_critic.train_step((states, actor_logs["soft_values"]))[
-                "loss"
-            ]
+            value_logs = self.value_critic.train_step((states, actor_logs["soft_values"], weights))
+            logs["value_loss"] = value_logs["loss"]
             self.target_value.follow(self.value_critic, config.tau)
         else:
             self.target_critic.follow(self.critic, config.tau)
@@ -126,28 +134,27 @@ class SAC(ContinuousAgent):
             "temperature": temperature,
         }
 
-    def actor_objective(self, states: States, temperature: tf.Tensor) -> Logs:
+    def actor_objective(self, states: States, temperature: tf.Tensor, weights: tf.Tensor) -> Logs:
         config, draw = self.config, self._draw(states, training=True)
-        soft_values = self.critic.lowest((states, draw.action)) - temperature * draw.log_probability
-        loss = -tf.reduce_mean(soft_values)
-        for weight, squares in (
-            (config.mean_lambda, tf.square(draw.gaussian.mean)),
-            (config.std_lambda, tf.square(draw.gaussian.log_std)),
+        q_values = self.critic.lowest((states, draw.action))
+        soft_values = losses.soft_values(q_values, draw.log_probability, temperature)
+        loss = -statistics.mean(soft_values, weights)
+        for strength, squares in (
+            (config.mean_lambda, tf.reduce_mean(tf.square(draw.gaussian.mean), axis=-1)),
+            (config.std_lambda, tf.reduce_mean(tf.square(draw.gaussian.log_std), axis=-1)),
             (config.z_lambda, tf.reduce_sum(tf.square(draw.z), axis=-1)),
         ):
-            if weight:
-                loss += weight * tf.reduce_mean(squares)
-        entropy = -tf.reduce_mean(draw.log_probability)
+            if strength:
+                loss += strength * statistics.mean(squares, weights)
+        entropy = -statistics.mean(draw.log_probability, weights)
         return {"loss": loss, "entropy": entropy, "soft_values": soft_values}
 
     def _next_values(self, next_states: States, temperature: tf.Tensor) -> tf.Tensor:
         if self.config.value_network:
             return self.target_value.first(next_states)
         draw = self._draw(next_states)
-        return (
-            self.target_critic.lowest((next_states, draw.action))
-            - temperature * draw.log_probability
-        )
+        q_values = self.target_critic.lowest((next_states, draw.action))
+        return losses.soft_values(q_values, draw.log_probability, temperature)
 
     def _draw(self, states: States, training: bool = False) -> Draw:
         gaussian = self.actor.distribution(states, training)

@@ -7,9 +7,8 @@ import tensorflow as tf
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.on_policy import AdvantageBatch, OnPolicyAgent, RolloutConfig
 from tfrl.batches.experience import Experience
-from tfrl.networks import bodies
 from tfrl.networks.network import Logs, Network
-from tfrl.ops import trust_region
+from tfrl.ops import losses, statistics, trust_region
 from tfrl.ops.distributions import ClosedForm
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
@@ -21,17 +20,24 @@ class TRPOConfig(RolloutConfig):
     max_kl: Annotated[Adjustable, Option("The trust region's size, as a mean KL.", above=0)] = 0.01
     damping: Annotated[float, Option("Added to the Fisher matrix's diagonal.", 0)] = 0.1
     cg_iterations: Annotated[int, Option("The most conjugate-gradient steps.", 1)] = 10
-    cg_tolerance: Annotated[float, Option("The squared residual that ends them.", 0)] = 1e-10
-    line_search_steps: Annotated[int, Option("The most step lengths tried.", 1)] = 10
-    line_search_shrink: Annotated[float, Option("Shortens a refused step.", above=0, at_most=1)] = (
-        0.5
-    )
+    cg_tolerance: Annotated[
+        float, Option("The squared residual that ends conjugate gradients.", 0)
+    ] = 1e-10
+    line_search_steps: Annotated[
+        int, Option("The most step lengths that the line search tries.", 1)
+    ] = 10
+    line_search_shrink: Annotated[
+        float, Option("Multiplies the length of a refused step.", above=0, at_most=1)
+    ] = 0.5
     accept_ratio: Annotated[
         float,
         Option("The share of its predicted improvement that a step must reach.", 0, at_most=1),
     ] = 0.0
     critic_fit: Annotated[
-        str, Option("Optimizer minibatches, or full-batch L-BFGS.", choices=("adam", "lbfgs"))
+        str,
+        Option(
+            "Fit the critic on minibatches, or by full-batch L-BFGS.", choices=("adam", "lbfgs")
+        ),
     ] = "adam"
     critic_epochs: Annotated[int, Option("Passes over each rollout in the Adam fit.", 1)] = 10
     batch_size: Annotated[int, Option("Steps in a minibatch of the Adam fit.", 1)] = 128
@@ -65,11 +71,14 @@ class TRPO(OnPolicyAgent):
         return [self.critic, self.actor]
 
     def train_step(self, rollout: Experience) -> Logs:
-        batch = self.estimate(
+        batch = self.with_advantages(
             rollout, target_lambda=1.0 if self.config.monte_carlo_targets else None
         )
         old = self.actor.distribution(batch.policy_inputs)
-        logs = {**self.entropy(batch), **self.step_policy(batch, old)}
+        logs = {
+            "entropy": statistics.mean(old.entropy(), batch.weights),
+            **self.step_policy(batch, old),
+        }
         self._move_statistics_within_limit(rollout, batch, old)
         logs["kl"] = _kl(old, self.actor.distribution(batch.policy_inputs), batch)
         logs["critic_loss_before"] = self._critic_loss(batch)
@@ -94,10 +103,9 @@ class TRPO(OnPolicyAgent):
             with self.actor.with_weights(weights):
                 policy = self.actor.distribution(batch.policy_inputs)
                 ratios = tf.exp(policy.log_probability(batch.actions) - old_log_probability)
-                gains = (
-                    ratios * batch.advantages + self.current("entropy_weight") * policy.entropy()
-                )
-                loss = self.actor.regularized(-tf.reduce_mean(batch.weights * gains))
+                bonus = self.current("entropy_weight")
+                gains = losses.surrogate(ratios, batch.advantages, policy.entropy(), bonus)
+                loss = self.actor.regularized(-statistics.mean(gains, batch.weights))
             return -loss, _kl(old, policy, batch)
 
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -128,9 +136,9 @@ class TRPO(OnPolicyAgent):
     def _move_statistics_within_limit(
         self, rollout: Experience, batch: AdvantageBatch, old: ClosedForm
     ) -> None:
-        """They change the policy too, so they move only as far as the KL's limit allows."""
-        config, moving = self.config, self.bodies_with_statistics()
-        if not (weights := [weight for body in moving for weight in bodies.statistics_of(body)]):
+        """BatchNormalization's statistics change the policy too, so the KL limits their move."""
+        config, weights = self.config, self.statistics_to_move()
+        if not weights:
             return
         before = [tf.identity(weight.value) for weight in weights]
         self.move_statistics(rollout)
@@ -173,4 +181,4 @@ class TRPO(OnPolicyAgent):
 
 
 def _kl(old: ClosedForm, new: ClosedForm, batch: AdvantageBatch) -> tf.Tensor:
-    return tf.reduce_mean(batch.weights * old.kl(new))
+    return statistics.mean(old.kl(new), batch.weights)

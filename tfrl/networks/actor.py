@@ -8,11 +8,10 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.networks.heads import make_head
+from tfrl.networks.heads import ActionHead, make_head
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import ClosedForm
-from tfrl.spaces.actions import ActionCodec
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -28,10 +27,13 @@ class Actor(Network):
 
     Args:
         action_space: The Gymnasium space to act in.
-        body: A Keras model that the states pass through before the hidden layers.
+        body: A Keras model that the states pass through first.
+        torso: A Keras model that follows the body, in place of the hidden layers.
+        observation_keys: Of a dict of states, the keys that it reads. By default it reads all.
         layer_norm: Puts a LayerNormalization before each hidden layer's activation.
         head: "stochastic"; or, for a Box, "state_dependent" (the standard deviation depends on
-            the state) or "deterministic" (a single action, fitted by squared error).
+            the state) or "deterministic" (a single action, fitted by squared error); or an
+            `ActionHead` of your own.
         action_activation: "tanh" or "linear", in place of the head's usual one.
         entropy_weight: The weight of an entropy bonus in the loss, or a function that gives it.
     """
@@ -41,10 +43,12 @@ class Actor(Network):
         action_space: gymnasium.Space,
         *,
         body: keras.Model | None = None,
+        torso: keras.Model | None = None,
+        observation_keys: Sequence[str] | None = None,
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
-        head: str = "stochastic",
+        head: str | ActionHead = "stochastic",
         action_activation: str | None = None,
         initial_log_std: float = 0.0,
         entropy_weight: float | Callable[[], tf.Tensor | float] = 0.0,
@@ -54,6 +58,8 @@ class Actor(Network):
         options = {
             "action_space": action_space,
             "body": body,
+            "torso": torso,
+            "observation_keys": None if observation_keys is None else list(observation_keys),
             "hidden_units": list(hidden_units),
             "activation": activation,
             "layer_norm": layer_norm,
@@ -67,15 +73,16 @@ class Actor(Network):
         }
         super().__init__(options, name=name)
         self.entropy_weight = entropy_weight
-        self.head = make_head(head, ActionCodec(action_space), initial_log_std, action_activation)
+        self.head = make_head(head, action_space, initial_log_std, action_activation)
         self.tower = Tower(
             body,
             hidden_units,
             activation,
             self.head.units,
+            torso=torso,
+            observation_keys=self.observation_keys,
             layer_norm=layer_norm,
-            # A small last layer makes the first policy nearly uniform.
-            output_scale=0.01 if head == "stochastic" else 1.0,
+            output_scale=self.head.initial_scale,
             seed=seed,
         )
 
@@ -90,10 +97,10 @@ class Actor(Network):
 
     def distribution_of(self, features: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
         """The same, from the body's output."""
-        return self.head.distribution(self.tower.finish(features), mask)
+        return self.head.distribution(self.tower.after_body(features), mask)
 
     def default_loss(self) -> keras.losses.Loss:
-        return self.head.loss_class()
+        return self.head.default_loss()
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         if getattr(loss, "from_logits", False):
@@ -108,6 +115,7 @@ class Actor(Network):
     def loss_of(
         self, policy: ClosedForm, targets: tf.Tensor, weights: tf.Tensor | None
     ) -> tuple[tf.Tensor, Logs]:
+        """`batch_loss`, for a policy that has been computed already."""
         predictions = policy.parameters()
         loss = self.compute_loss(None, targets, predictions, weights)
         bonus = self.entropy_weight() if callable(self.entropy_weight) else self.entropy_weight

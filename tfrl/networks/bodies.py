@@ -1,13 +1,38 @@
-"""Copying and seeding a body: the part of a network that sees the observation alone."""
+"""Calling, copying and seeding a body. Torsos and heads are copied and seeded in the same way."""
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import keras
+import tensorflow as tf
 
 from tfrl.errors import InputError
 from tfrl.networks.layers import named_layers
+
+# What a body sees: float32 [B, ...], or for a Dict or Tuple space a dict of these by input name.
+States: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
+
+
+def select(states: States, keys: Sequence[str] | None) -> States:
+    """The part of `states` that a network reads. A lone tensor has the key "observation"."""
+    if keys is None:
+        return states
+    named = states if isinstance(states, dict) else {"observation": states}
+    if not keys or not set(keys) <= named.keys():
+        raise InputError(f"A network reads one or more of {sorted(named)}, not {list(keys)}.")
+    return {key: named[key] for key in keys} if isinstance(states, dict) else states
+
+
+def encode(body: keras.Layer | None, states: States, training: bool = False) -> tf.Tensor:
+    """`body`'s features for `states`, in float32. With no body, a dict's parts are joined."""
+    if body is None and isinstance(states, dict):
+        return tf.concat([encode(None, states[key]) for key in sorted(states)], axis=-1)
+    features = states if body is None else body(states, training=training)
+    if not hasattr(features, "shape"):
+        raise InputError(f"A body must return one tensor, not a {type(features).__name__}.")
+    return tf.cast(features, tf.float32)
 
 
 def clone(body: keras.Model) -> keras.Model:
@@ -21,7 +46,7 @@ def clone(body: keras.Model) -> keras.Model:
             return type(layer).from_config(layer.get_config())
         except (NotImplementedError, TypeError, ValueError) as error:
             raise InputError(
-                f"A body is copied for ensembles and targets, but its {type(layer).__name__} "
+                f"Ensembles and targets need copies of a network, but its {type(layer).__name__} "
                 f"cannot be rebuilt from its get_config: {str(error).strip().splitlines()[0]}"
             ) from error
 

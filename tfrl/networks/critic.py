@@ -6,9 +6,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.errors import InputError
 from tfrl.networks import bodies
-from tfrl.networks.network import Inputs, Logs, Network, States, split_inputs
-from tfrl.networks.tower import Tower, encode
+from tfrl.networks.bodies import States
+from tfrl.networks.heads import NeverPositiveHead, ValueHead
+from tfrl.networks.network import Inputs, Logs, Network, split_inputs
+from tfrl.networks.tower import Tower
 from tfrl.ops import statistics
 
 
@@ -16,11 +19,17 @@ from tfrl.ops import statistics
 class Critic(Network):
     """Estimates V from `states`, or Q from `(states, actions)`, and regresses on targets.
 
-    It outputs [B, members]. Every member learns from the same targets, [B] or [B, 1].
+    It outputs [B, members]. Every member learns from the same targets, [B] or [B, 1]. With a
+    `CategoricalValueHead` it outputs probabilities, [B, members, atoms], and its targets may
+    also be probabilities, [B, atoms].
 
     Args:
         body: A Keras model that the states pass through. Further members get copies, which start
             from the weights that it has, and draw their own for any that it has yet to make.
+        torso: A Keras model in place of the hidden layers, which is copied as the body is. It
+            sees the body's output with the action joined to it.
+        observation_keys: Of a dict of states, the keys that it reads. By default it reads all.
+        head: A `ValueHead`, which says what the last layer means. By default that is one number.
         layer_norm: Puts a LayerNormalization before each hidden layer's activation.
         members: The size of the ensemble.
         action_units: The width of a layer that embeds the action before it joins the state.
@@ -34,6 +43,9 @@ class Critic(Network):
         self,
         *,
         body: keras.Model | None = None,
+        torso: keras.Model | None = None,
+        observation_keys: Sequence[str] | None = None,
+        head: ValueHead | None = None,
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
@@ -45,8 +57,13 @@ class Critic(Network):
         seed: int = 0,
         name: str = "critic",
     ) -> None:
+        if head is not None and (never_positive or not isinstance(head, ValueHead)):
+            raise InputError("A critic's `head` is a ValueHead, and replaces `never_positive`.")
         options = {
             "body": body,
+            "torso": torso,
+            "observation_keys": None if observation_keys is None else list(observation_keys),
+            "head": head,
             "hidden_units": list(hidden_units),
             "activation": activation,
             "layer_norm": layer_norm,
@@ -58,14 +75,18 @@ class Critic(Network):
             "seed": seed,
         }
         super().__init__(options, name=name)
-        self.never_positive, self.choices, self.dueling = never_positive, choices, dueling
-        self._given_weights = frozenset(map(id, body.weights if body is not None else ()))
+        self.choices, self.dueling = choices, dueling
+        self.head = head or (NeverPositiveHead() if never_positive else ValueHead())
+        given = [part for part in (body, torso) if part is not None]
+        self._given_weights = frozenset(id(weight) for part in given for weight in part.weights)
         self.towers = [
             Tower(
-                _copy(body, seed + 100 * member) if member and body is not None else body,
+                _copy(body, seed + 100 * member) if member else body,
                 hidden_units,
                 activation,
-                choices + dueling if choices else 1,
+                self.head.units * (choices + dueling if choices else 1),
+                torso=_copy(torso, seed + 100 * member + 1) if member else torso,
+                observation_keys=self.observation_keys,
                 layer_norm=layer_norm,
                 embedding_units=action_units,
                 seed=seed + 100 * member,
@@ -79,63 +100,66 @@ class Critic(Network):
 
         with tf.init_scope():
             self.call(keras.tree.map_shape_structure(zeros, input_shape))
-            first, *others = (tower.body for tower in self.towers)
-            for body in others if first is not None else ():
-                bodies.start_from(first, body, self._given_weights)
+            first, *others = self.towers
+            for tower in others:
+                for given, copy in ((first.body, tower.body), (first.torso, tower.torso)):
+                    if given is not None:
+                        bodies.start_from(given, copy, self._given_weights)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         states, actions = split_inputs(inputs)
         joined = None if self.choices else actions
         outputs = [tower(states, joined, training=training) for tower in self.towers]
-        return self._estimates(outputs, actions)
+        return self._predictions(outputs, actions)
+
+    def predictions_of(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """What a critic of one member outputs, from its body's output."""
+        return self._predictions([self.towers[0].after_body(features, None, training)], None)
 
     def of_every_choice(self, states: States, training: bool = False) -> tf.Tensor:
         """With `choices`: the members' mean Q for each action, [B, choices]."""
-        values = [self._by_choice(tower(states, training=training)) for tower in self.towers]
-        return self._activate(tf.add_n(values) / len(values))
+        outputs = (self._by_choice(tower(states, training=training)) for tower in self.towers)
+        values = [self.head.mean(self.head.predictions(each)) for each in outputs]
+        return tf.add_n(values) / len(values)
 
     def first(self, inputs: Inputs) -> tf.Tensor:
         """The first member's estimate, [B], without running the others."""
-        return self._judge(self.towers[:1], inputs)[..., 0]
+        return self._values(self.towers[:1], inputs)[..., 0]
 
     def mean(self, inputs: Inputs) -> tf.Tensor:
-        return tf.reduce_mean(self._judge(self.towers, inputs), axis=-1)
+        return tf.reduce_mean(self._values(self.towers, inputs), axis=-1)
 
     def lowest(self, inputs: Inputs) -> tf.Tensor:
-        return statistics.lowest(self._judge(self.towers, inputs))
+        return statistics.lowest(self._values(self.towers, inputs))
 
-    def values_of(self, features: tf.Tensor) -> tf.Tensor:
-        """The first member's estimate, [B, 1], from its body's output."""
-        return self._activate(self.towers[0].finish(features))
-
-    def _judge(self, towers: Sequence[Tower], inputs: Inputs) -> tf.Tensor:
+    def _values(self, towers: Sequence[Tower], inputs: Inputs) -> tf.Tensor:
         """Estimates whose gradient reaches the actions, and never a body that an actor shares."""
         if not self.built:
             self(inputs)
         states, actions = split_inputs(inputs)
         joined = None if self.choices else actions
         outputs = [
-            tower.finish(tf.stop_gradient(encode(tower.body, states)), joined) for tower in towers
+            tower.after_body(tf.stop_gradient(tower.features(states)), joined) for tower in towers
         ]
-        return self._estimates(outputs, actions)
+        return self.head.mean(self._predictions(outputs, actions))
 
-    def _estimates(self, outputs: list[tf.Tensor], actions: tf.Tensor | None) -> tf.Tensor:
+    def _predictions(self, outputs: list[tf.Tensor], actions: tf.Tensor | None) -> tf.Tensor:
         if self.choices:
-            picked = (self._by_choice(output) * actions for output in outputs)
-            outputs = [tf.reduce_sum(each, axis=-1, keepdims=True) for each in picked]
-        return self._activate(tf.concat(outputs, axis=-1))
+            picks = tf.cast(actions, tf.float32)[..., None]
+            outputs = [tf.reduce_sum(self._by_choice(each) * picks, axis=-2) for each in outputs]
+        return self.head.predictions(tf.stack(outputs, axis=-2))
 
     def _by_choice(self, outputs: tf.Tensor) -> tf.Tensor:
+        """One member's last layer as [B, choices, the head's units]."""
+        shape = [-1, *outputs.shape[1:-1], self.choices + self.dueling, self.head.units]
+        outputs = tf.reshape(outputs, shape)
         if not self.dueling:
             return outputs
-        advantages, value = tf.split(outputs, [self.choices, 1], axis=-1)
-        return value + advantages - tf.reduce_mean(advantages, axis=-1, keepdims=True)
-
-    def _activate(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.math.log_sigmoid(values) if self.never_positive else values
+        advantages, value = tf.split(outputs, [self.choices, 1], axis=-2)
+        return value + advantages - tf.reduce_mean(advantages, axis=-2, keepdims=True)
 
     def default_loss(self) -> keras.losses.Loss:
-        return keras.losses.MeanSquaredError()
+        return self.head.default_loss()
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool
@@ -143,31 +167,45 @@ class Critic(Network):
         return self.loss_of(self(inputs, training=training), targets, weights)
 
     def loss_of(
-        self, values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor | None
+        self, predictions: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor | None
     ) -> tuple[tf.Tensor, Logs]:
-        loss = self.compute_loss(None, _for_each_member(targets, values), values, weights)
-        return values, {"loss": loss}
+        """`batch_loss`, for predictions that have been computed already."""
+        if weights is not None and self.head.units > 1:
+            # Keras leaves a loss for each member where the predictions have a further axis.
+            weights = tf.reshape(weights, [-1, *predictions.shape[1:-2], 1])
+        wanted = self._for_each_member(targets, predictions)
+        return predictions, {"loss": self.compute_loss(None, wanted, predictions, weights)}
 
     def regress(self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor) -> Logs:
         """One step. Returns its "loss", and each row's "errors": the members' mean absolute one."""
-        values, logs = self.learn((inputs, targets, weights))
-        errors = tf.abs(values - _for_each_member(targets, values))
+        predictions, logs = self.learn((inputs, targets, weights))
+        wanted = self._for_each_member(targets, predictions)
+        errors = tf.abs(self.head.mean(predictions) - self.head.mean(wanted))
         return {"loss": logs["loss"], "errors": tf.reduce_mean(errors, axis=-1)}
 
     def compute_metrics(
         self, x: Inputs, y: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor | None = None
     ) -> Logs:
-        return super().compute_metrics(x, _for_each_member(y, y_pred), y_pred, sample_weight)
+        """Metrics compare expected returns, whatever the head."""
+        wanted = self.head.mean(self._for_each_member(y, y_pred))
+        return super().compute_metrics(x, wanted, self.head.mean(y_pred), sample_weight)
+
+    def _for_each_member(self, targets: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
+        """Returns, or one member's kind of prediction, in the shape of `predictions`."""
+        axis = predictions.shape.rank - (2 if self.head.units > 1 else 1)
+        targets = tf.stop_gradient(tf.cast(targets, tf.float32))
+        if targets.shape[axis:].as_list() == [1]:
+            targets = tf.squeeze(targets, axis)
+        if targets.shape.rank == axis:
+            targets = self.head.targets(targets)
+        expected = predictions.shape[:axis].concatenate(predictions.shape[axis + 1 :])
+        targets.shape.assert_is_compatible_with(expected)
+        return tf.broadcast_to(tf.expand_dims(targets, axis), tf.shape(predictions))
 
 
-def _copy(body: keras.Model, seed: int) -> keras.Model:
-    copy = bodies.clone(body)
+def _copy(part: keras.Model | None, seed: int) -> keras.Model | None:
+    if part is None:
+        return None
+    copy = bodies.clone(part)
     bodies.reseed(copy, seed, keep_own_seeds=False)
     return copy
-
-
-def _for_each_member(targets: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    if targets.shape.rank < values.shape.rank:
-        targets = targets[..., None]
-    targets.shape.assert_is_compatible_with([*values.shape[:-1], 1])
-    return tf.broadcast_to(tf.stop_gradient(targets), tf.shape(values))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from tfrl.networks.network import States
+from tfrl.migrations.networks import FORMER_ENCODER
+from tfrl.networks.bodies import States
 from tfrl.networks.tower import dense
 
 # The DQN paper's (filters, kernel, stride) need this many pixels a side.
@@ -16,26 +17,43 @@ _LARGE_LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))
 _SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
 
 
-def _channels_last(images: tf.Tensor) -> tf.Tensor:
-    """Accepts grey, colour and stacked frames, with the channels first or last."""
-    if images.shape.rank == 3:
-        return images[..., None]
-    if images.shape.rank == 5:
-        _, frames, height, width, colours = images.shape
-        stacked_last = tf.transpose(images, [0, 2, 3, 1, 4])
-        return tf.reshape(stacked_last, [-1, height, width, frames * colours])
-    return tf.transpose(images, [0, 2, 3, 1]) if images.shape[1] < images.shape[3] else images
+def height_axis(shape: Sequence[int], rule: str) -> int:
+    """Where an image's height is, with its width next. All other axes hold channels and frames.
+
+    `rule` is the setting `image_axes`.
+    """
+    if rule == "positional":
+        return int(len(shape) == 4 or (len(shape) == 3 and shape[0] < shape[2]))
+    # Of four axes the first counts frames, unless the last two are far the shorter ones.
+    stacked = len(shape) == 4 and min(shape[:2]) < 2 * max(shape[2:])
+
+    def size_then_squareness(axis: int) -> tuple[int, int]:
+        return min(shape[axis : axis + 2]), -max(shape[axis : axis + 2])
+
+    return max(range(int(stacked), len(shape) - 1), key=size_then_squareness)
+
+
+def _channels_last(images: tf.Tensor, axis: int) -> tf.Tensor:
+    """[B, height, width, channels], from images whose height is at `axis` after the batch's."""
+    plane = [axis + 1, axis + 2]
+    others = [each for each in range(1, images.shape.rank) if each not in plane]
+    if axis:
+        images = tf.transpose(images, [0, *plane, *others])
+    if len(others) == 1:
+        return images
+    return tf.reshape(images, [-1, *images.shape[1:3], math.prod(images.shape[3:])])
 
 
 class ImageEncoder(keras.Layer):
     """A small CNN."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, image_axes: str) -> None:
         super().__init__()
-        self.seed = seed
+        self.seed, self.image_axes = seed, image_axes
 
     def build(self, shape: Sequence[int]) -> None:
-        large = sorted(shape[1:])[-2] >= _LARGE_IMAGE
+        self.axis = height_axis(shape[1:], self.image_axes)
+        large = min(shape[self.axis + 1 : self.axis + 3]) >= _LARGE_IMAGE
         self.convolutions = [
             keras.layers.Conv2D(
                 *sizes,
@@ -49,7 +67,7 @@ class ImageEncoder(keras.Layer):
         self.summary = dense(256 if large else 64, "relu", self.seed)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        features = _channels_last(images)
+        features = _channels_last(images, self.axis)
         for convolution in self.convolutions:
             features = convolution(features)
         return self.summary(_flatten(features))
@@ -70,11 +88,15 @@ class Encoder(keras.Model):
         activation: str = "relu",
         seed: int = 0,
         layer_norm: bool = False,
+        image_axes: str = "longest",
     ) -> None:
         super().__init__()
         self.images, self.hidden_units = list(images), list(hidden_units)
         self.activation, self.seed, self.layer_norm = activation, seed, layer_norm
-        self.cnns = [ImageEncoder(seed + 100 * (1 + index)) for index in range(len(images))]
+        self.image_axes = image_axes
+        self.cnns = [
+            ImageEncoder(seed + 100 * (1 + index), image_axes) for index in range(len(images))
+        ]
         self.hidden = [
             dense(units, activation, seed + depth, layer_norm)
             for depth, units in enumerate(hidden_units)
@@ -92,10 +114,15 @@ class Encoder(keras.Model):
         return encoded
 
     def get_config(self) -> dict[str, Any]:
-        sizes = {"images": list(self.images), "hidden_units": list(self.hidden_units)}
         return {
-            **sizes,
+            "images": list(self.images),
+            "hidden_units": list(self.hidden_units),
             "activation": self.activation,
             "seed": self.seed,
             "layer_norm": self.layer_norm,
+            "image_axes": self.image_axes,
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**FORMER_ENCODER | config)

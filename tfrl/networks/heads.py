@@ -1,12 +1,130 @@
-"""Heads turn a network's last layer into a distribution over actions, and know its loss."""
+"""Heads say what a network's last layer means: a policy's actions, or a critic's estimate."""
 
+from typing import Any, Self
+
+import gymnasium
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.ops import distributions
-from tfrl.ops.losses import GaussianLogDensity, MaskedLogProbability
+from tfrl.ops import distributions, losses, returns
 from tfrl.spaces.actions import ActionCodec
+from tfrl.spaces.codec import space_from_config, space_to_config
+
+
+class Head(keras.Layer):
+    """`units` is the width of the linear layer that it reads."""
+
+    units = 1
+
+    def __init__(self) -> None:
+        super().__init__(dtype="float32")
+        self.built = True
+
+    def default_loss(self) -> keras.losses.Loss:
+        return keras.losses.MeanSquaredError()
+
+    def get_config(self) -> dict[str, Any]:
+        return {}
+
+
+class ActionHead(Head):
+    """Turns an actor's last layer into a distribution over actions."""
+
+    # Multiplies the last layer's first weights. A small one makes the first policy nearly uniform.
+    initial_scale = 1.0
+
+    def __init__(self, action_space: gymnasium.Space) -> None:
+        super().__init__()
+        self.actions = ActionCodec(action_space)
+        self.units = self.actions.width
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        raise NotImplementedError
+
+    def targets(self, actions: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """The loss's y_true for a policy's `actions`, weighted by `advantages` [B]."""
+        return tf.concat([actions, advantages[:, None]], axis=-1)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"action_space": space_to_config(self.actions.space)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config | {"action_space": space_from_config(config["action_space"])})
+
+
+class CategoricalHead(ActionHead):
+    initial_scale = 0.01
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        return distributions.Categorical(outputs, self.actions.choices, mask)
+
+    def default_loss(self) -> keras.losses.Loss:
+        return losses.MaskedLogProbability()
+
+    def targets(self, actions: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        return self.actions.encode(actions) * advantages[:, None]
+
+
+class BoxHead(ActionHead):
+    """The greedy action is the first outputs: through a "tanh", or "linear" and clipped.
+
+    Each kind has both activations, so that a policy can move from one algorithm to another.
+    """
+
+    usual_activation = "tanh"
+
+    def __init__(self, action_space: gymnasium.Space, activation: str | None) -> None:
+        super().__init__(action_space)
+        self.activation = activation or self.usual_activation
+
+    def default_loss(self) -> keras.losses.Loss:
+        return losses.GaussianLogDensity()
+
+
+class GaussianHead(BoxHead):
+    """The standard deviation is a weight, the same in every state."""
+
+    usual_activation, initial_scale = "linear", 0.01
+
+    def __init__(self, space: gymnasium.Space, activation: str | None, log_std: float) -> None:
+        super().__init__(space, activation)
+        start = keras.initializers.Constant(log_std)
+        self.log_std = self.add_weight(shape=[self.units], initializer=start, name="log_std")
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        mean = tf.tanh(outputs) if self.activation == "tanh" else outputs
+        return distributions.Gaussian(mean, self.log_std + tf.zeros_like(outputs))
+
+
+class StateDependentHead(BoxHead):
+    """A Gaussian whose standard deviation depends on the state. SAC squashes it by a tanh."""
+
+    def __init__(self, action_space: gymnasium.Space, activation: str | None) -> None:
+        super().__init__(action_space, activation)
+        self.units = 2 * self.actions.size
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        mean, log_std = tf.split(outputs, 2, axis=-1)
+        if self.activation == "linear":
+            mean = _with_gradient_of(mean, tf.atanh(tf.clip_by_value(mean, -0.9999, 0.9999)))
+        return distributions.Gaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))
+
+
+class DeterministicHead(BoxHead):
+    """One action, within the bounds."""
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        if self.activation == "tanh":
+            return distributions.Deterministic(tf.tanh(outputs))
+        clipped = tf.clip_by_value(outputs, -1.0, 1.0)
+        # With a constant slope, a critic that prefers the bound would push outputs without end.
+        return distributions.Deterministic(_with_gradient_of(tf.tanh(outputs), clipped))
+
+    def default_loss(self) -> keras.losses.Loss:
+        return keras.losses.MeanSquaredError()
 
 
 def _with_gradient_of(outputs: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -14,112 +132,79 @@ def _with_gradient_of(outputs: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     return tf.stop_gradient(values) + (outputs - tf.stop_gradient(outputs))
 
 
-class Head(keras.Layer):
-    """`units` is the width of the layer that it reads.
+def make_head(
+    head: str | ActionHead,
+    space: gymnasium.Space,
+    initial_log_std: float = 0.0,
+    activation: str | None = None,
+) -> ActionHead:
+    if isinstance(head, ActionHead):
+        if head.actions.space != space:
+            raise InputError(f"The head acts in {head.actions.space}, not in {space}.")
+        return head
+    discrete = ActionCodec(space).discrete
+    if head == "stochastic":
+        return (
+            CategoricalHead(space) if discrete else GaussianHead(space, activation, initial_log_std)
+        )
+    if head == "state_dependent" and not discrete:
+        return StateDependentHead(space, activation)
+    if head == "deterministic" and not discrete:
+        return DeterministicHead(space, activation)
+    raise InputError(
+        'Expected as the head an ActionHead or "stochastic", or with Box actions '
+        f'"state_dependent" or "deterministic"; got {head!r}.'
+    )
 
-    For a Box, `activation` says how that layer becomes the greedy action: through a "tanh", or
-    "linear" and clipped to the bounds. Every head has both, so a policy can move between them.
+
+class ValueHead(Head):
+    """Turns a critic's last layer into its prediction of the return. This one gives a number."""
+
+    def predictions(self, outputs: tf.Tensor) -> tf.Tensor:
+        """What the critic outputs and its loss sees, from [..., units]."""
+        return tf.squeeze(outputs, -1)
+
+    def mean(self, predictions: tf.Tensor) -> tf.Tensor:
+        """The expected return, [...]."""
+        return predictions
+
+    def targets(self, values: tf.Tensor) -> tf.Tensor:
+        """The loss's y_true, for returns [...] that are known for certain."""
+        return values
+
+
+class NeverPositiveHead(ValueHead):
+    def predictions(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.math.log_sigmoid(super().predictions(outputs))
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class CategoricalValueHead(ValueHead):
+    """Predicts the probabilities of `atoms` returns, evenly spaced from `low` to `high`.
+
+    Bellemare et al. 2017, "A Distributional Perspective on Reinforcement Learning".
     """
 
-    loss_class: type[keras.losses.Loss] = GaussianLogDensity
-    usual_activation = "linear"
+    def __init__(self, low: float, high: float, atoms: int = 101) -> None:
+        if not (atoms >= 2 and -np.inf < low < high < np.inf):
+            raise InputError(
+                "Expected at least 2 atoms, from a finite `low` to a greater `high`; "
+                f"got {atoms} from {low} to {high}."
+            )
+        super().__init__()
+        self.units, self.atoms = atoms, np.linspace(low, high, atoms, dtype=np.float32)
 
-    def __init__(self, actions: ActionCodec, activation: str | None) -> None:
-        super().__init__(dtype="float32")
-        self.actions, self.activation = actions, activation or self.usual_activation
-        self.units = actions.width
-        self.built = True
+    def predictions(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(outputs)
 
-    def distribution(
-        self, outputs: tf.Tensor, mask: tf.Tensor | None = None
-    ) -> distributions.Distribution:
-        raise NotImplementedError
+    def mean(self, predictions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(predictions * self.atoms, axis=-1)
 
-    def targets(self, actions: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
-        """The loss's y_true for a policy's `actions`, weighted by `advantages` [B]."""
-        return tf.concat([actions, advantages[:, None]], axis=-1)
+    def targets(self, values: tf.Tensor) -> tf.Tensor:
+        return returns.project(values[..., None], tf.ones_like(values[..., None]), self.atoms)
 
+    def default_loss(self) -> keras.losses.Loss:
+        return losses.CrossEntropy()
 
-class CategoricalHead(Head):
-    loss_class = MaskedLogProbability
-
-    def distribution(
-        self, outputs: tf.Tensor, mask: tf.Tensor | None = None
-    ) -> distributions.Categorical:
-        return distributions.Categorical(outputs, self.actions.choices, mask)
-
-    def targets(self, actions: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
-        return self.actions.encode(actions) * advantages[:, None]
-
-
-class GaussianHead(Head):
-    """The standard deviation is a weight, the same in every state."""
-
-    def __init__(self, actions: ActionCodec, activation: str | None, log_std: float) -> None:
-        super().__init__(actions, activation)
-        start = keras.initializers.Constant(log_std)
-        self.log_std = self.add_weight(shape=[actions.size], initializer=start, name="log_std")
-
-    def distribution(
-        self, outputs: tf.Tensor, mask: tf.Tensor | None = None
-    ) -> distributions.Gaussian:
-        mean = tf.tanh(outputs) if self.activation == "tanh" else outputs
-        return distributions.Gaussian(mean, self.log_std + tf.zeros_like(outputs))
-
-
-class StateDependentHead(Head):
-    """A Gaussian whose standard deviation depends on the state. SAC squashes it by a tanh."""
-
-    usual_activation = "tanh"
-
-    def __init__(self, actions: ActionCodec, activation: str | None) -> None:
-        super().__init__(actions, activation)
-        self.units = 2 * actions.size
-
-    def distribution(
-        self, outputs: tf.Tensor, mask: tf.Tensor | None = None
-    ) -> distributions.Gaussian:
-        mean, log_std = tf.split(outputs, 2, axis=-1)
-        if self.activation == "linear":
-            mean = _with_gradient_of(mean, tf.atanh(tf.clip_by_value(mean, -0.9999, 0.9999)))
-        return distributions.Gaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))
-
-
-class DeterministicHead(Head):
-    """One action, within the bounds."""
-
-    loss_class = keras.losses.MeanSquaredError
-    usual_activation = "tanh"
-
-    def distribution(
-        self, outputs: tf.Tensor, mask: tf.Tensor | None = None
-    ) -> distributions.Deterministic:
-        if self.activation == "tanh":
-            return distributions.Deterministic(tf.tanh(outputs))
-        clipped = tf.clip_by_value(outputs, -1.0, 1.0)
-        # With a constant slope, a critic that prefers the bound would push outputs without end.
-        return distributions.Deterministic(_with_gradient_of(tf.tanh(outputs), clipped))
-
-
-_BOX_HEADS: dict[str, type[Head]] = {
-    "state_dependent": StateDependentHead,
-    "deterministic": DeterministicHead,
-    # Their names in the first release.
-    "spread": StateDependentHead,
-    "point": DeterministicHead,
-}
-
-
-def make_head(
-    kind: str, actions: ActionCodec, initial_log_std: float = 0.0, activation: str | None = None
-) -> Head:
-    if kind == "stochastic" and actions.discrete:
-        return CategoricalHead(actions, None)
-    if kind == "stochastic":
-        return GaussianHead(actions, activation, initial_log_std)
-    if kind not in _BOX_HEADS or actions.discrete:
-        raise InputError(
-            'Expected head "stochastic", or "state_dependent" or "deterministic" with Box '
-            f"actions; got {kind!r}."
-        )
-    return _BOX_HEADS[kind](actions, activation)
+    def get_config(self) -> dict[str, Any]:
+        return {"low": float(self.atoms[0]), "high": float(self.atoms[-1]), "atoms": self.units}

@@ -6,8 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.networks import bodies
-from tfrl.networks.network import States
-from tfrl.networks.tower import encode
+from tfrl.networks.bodies import States, encode
 from tfrl.runtime.control import merge_leading_axes
 
 CELLS = {
@@ -50,7 +49,7 @@ class Memory(keras.Model):
     """An RNN over each observation and the action before it.
 
     It maps {"states": [B, T, ...], "previous_actions": [B, T, A]} to the RNN's output beside the
-    encoded observation, which so bypasses the RNN.
+    encoded observation, so that the present need not pass through the RNN.
     """
 
     def __init__(self, encoder: keras.Model, cell: str, units: int, seed: int = 0) -> None:
@@ -73,11 +72,12 @@ class Memory(keras.Model):
         return tf.concat([self.rnn(tf.concat([encoded, previous], -1)), encoded], axis=-1)
 
     def step(
-        self, states: States, joined: tf.Tensor, hidden: tf.Tensor
+        self, states: States, hidden: tf.Tensor, previous_actions: tf.Tensor | None
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One time step of `call`: the output, and the next `hidden` [B, hidden_size]."""
         encoded = encode(self.encoder, states)
-        output, parts = self.rnn.cell(tf.concat([encoded, joined], axis=-1), self._parts(hidden))
+        inputs = tf.concat([encoded, previous_actions], axis=-1)
+        output, parts = self.rnn.cell(inputs, self._parts(hidden))
         return tf.concat([output, encoded], axis=-1), tf.concat(list(parts), axis=-1)
 
     def _parts(self, hidden: tf.Tensor) -> list[tf.Tensor]:
@@ -114,9 +114,11 @@ class RolloutMemory(Memory):
         outputs = self.rnn(steps, initial_state=self._parts(inputs["hidden"]))
         return tf.concat([merge_leading_axes(outputs), encoded], axis=-1)
 
-    def advance(self, states: States, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """A `step` inside an episode."""
-        return self.step(states, tf.zeros_like(hidden[:, :1]), hidden)
+    def step(
+        self, states: States, hidden: tf.Tensor, previous_actions: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """In the action's place this cell reads whether an episode starts, and here none does."""
+        return super().step(states, hidden, tf.zeros_like(hidden[:, :1]))
 
 
 @keras.saving.register_keras_serializable("tfrl")

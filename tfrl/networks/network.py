@@ -9,13 +9,13 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import InputError
+from tfrl.migrations.networks import current_options
 from tfrl.networks import backend, bodies
+from tfrl.networks.bodies import States
 from tfrl.runtime import control
 from tfrl.spaces.codec import space_from_config, space_to_config
 
 Logs = dict[str, tf.Tensor]
-# What a body sees: float32 [B, ...], or for a Dict or Tuple space a dict of these by input name.
-States: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 # States alone, or paired with an action mask or with actions.
 Inputs: TypeAlias = States | tuple[States, tf.Tensor]
 
@@ -44,6 +44,12 @@ class Network(keras.Model):
         # A closure, so that Keras does not track the body a second time.
         self._options = lambda: options
         self.has_body = "body" in options
+
+    @property
+    def observation_keys(self) -> tuple[str, ...] | None:
+        """The keys of the states that it reads, or None if it reads whatever it is given."""
+        keys = self._options().get("observation_keys")
+        return keys if keys is None else tuple(keys)
 
     def default_loss(self) -> keras.losses.Loss | None:
         return None
@@ -137,9 +143,10 @@ class Network(keras.Model):
 
     def make_target(self, inputs: Inputs) -> Self:
         """A frozen copy, built on the example `inputs`."""
-        options = self._options()
-        if options["body"] is not None:
-            options = {**options, "body": bodies.clone(options["body"])}
+        options: dict[str, Any] = {
+            name: bodies.clone(value) if isinstance(value, keras.Layer) else value
+            for name, value in self._options().items()
+        }
         target = type(self)(**options, name=f"target_{self.name}")
         self(inputs)
         target(inputs)
@@ -170,7 +177,7 @@ class Network(keras.Model):
             name: space_from_config(value)
             if name == "action_space"
             else keras.saving.deserialize_keras_object(value)
-            for name, value in config.items()
+            for name, value in current_options(config).items()
         }
         return cls(**options)
 
@@ -194,6 +201,7 @@ def descend(networks: Sequence[Network], tape: tf.GradientTape, loss: tf.Tensor)
         taken.update(map(id, shares[-1]))
     first, *others = (network.optimizer.scale_loss(tf.ones_like(loss)) for network in networks)
     gradients = tape.gradient(loss, shares, output_gradients=first)
+    # Under float16, each optimizer expects gradients at its own loss scale.
     for index, scale in enumerate(others, 1):
         gradients[index] = [
             each if each is None else tf.convert_to_tensor(each) * (scale / first)

@@ -1,13 +1,16 @@
-"""The stack of layers that every network is made of."""
+"""The layers of a network, from the observation to the last linear layer."""
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import keras
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.networks.network import States
+from tfrl.networks.bodies import States, encode, select
+from tfrl.networks.layers import named_layers
+from tfrl.networks.memory import Memory
 
 
 class NormalizedDense(keras.Layer):
@@ -37,18 +40,13 @@ def dense(units: int, activation: str, seed: int, layer_norm: bool = False) -> k
     return keras.layers.Dense(units, activation, kernel_initializer=initializer)
 
 
-def encode(body: keras.Layer | None, states: States, training: bool = False) -> tf.Tensor:
-    """`body`'s features for `states`, in float32."""
-    features = states if body is None else body(states, training=training)
-    if not hasattr(features, "shape"):
-        raise InputError(f"A body must return one tensor, not a {type(features).__name__}.")
-    return tf.cast(features, tf.float32)
-
-
 class Tower(keras.Layer):
-    """body(states), joined by an optional second input, then hidden layers and a linear output.
+    """The body, then the torso, then `top`: a linear layer of the width that a head reads.
 
-    With `embedding_units` the second input passes through a hidden layer of its own first.
+    A second input, such as an action, is joined to the body's output. With `embedding_units` it
+    passes through a hidden layer of its own first. The `hidden` layers are the default torso.
+
+    Stored agents name their weights by this class, and by its attributes.
     """
 
     def __init__(
@@ -58,21 +56,35 @@ class Tower(keras.Layer):
         activation: str,
         output_units: int,
         *,
+        torso: keras.Layer | None = None,
+        observation_keys: Sequence[str] | None = None,
         layer_norm: bool = False,
         output_scale: float = 1.0,
         embedding_units: int | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__(dtype="float32")
-        self.body = body
+        self.body, self.torso, self.observation_keys = body, torso, observation_keys
         self.embedding = dense(embedding_units, activation, seed + 1) if embedding_units else None
         self.hidden = [
             dense(units, activation, seed + 2 + depth, layer_norm)
-            for depth, units in enumerate(hidden_units)
+            for depth, units in enumerate(hidden_units if torso is None else ())
         ]
         scale = output_scale**2 * (1 if activation == "tanh" else 1 / 3)
         initializer = keras.initializers.VarianceScaling(scale, "fan_in", "uniform", seed)
         self.top = keras.layers.Dense(output_units, kernel_initializer=initializer, dtype="float32")
+        # Of the torso's input, which the first call shows.
+        self.torso_width = 0
+
+    @property
+    def memory(self) -> Memory:
+        """The body of a recurrent network."""
+        return cast(Memory, self.body)
+
+    @property
+    def encoder(self) -> keras.Layer | None:
+        """The body, less any memory at its end."""
+        return self.body.encoder if isinstance(self.body, Memory) else self.body
 
     def build(self, _: object) -> None:
         """The layers build themselves on the first call."""
@@ -80,13 +92,48 @@ class Tower(keras.Layer):
     def call(
         self, states: States, joined: tf.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
-        return self.finish(encode(self.body, states, training), joined)
+        return self.after_body(self.features(states, training), joined, training)
 
-    def finish(self, features: tf.Tensor, joined: tf.Tensor | None = None) -> tf.Tensor:
-        """Everything after the body."""
+    def features(self, states: States, training: bool = False) -> tf.Tensor:
+        """The body's output. For a memory, `states` holds the observations under "states"."""
+        if isinstance(self.body, Memory):
+            history = {**states, "states": select(states["states"], self.observation_keys)}
+            return encode(self.body, history, training)
+        return encode(self.body, select(states, self.observation_keys), training)
+
+    def step(
+        self, states: States, hidden: tf.Tensor, previous_actions: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A memory's `features` at one step inside an episode, and its next `hidden` state."""
+        return self.memory.step(select(states, self.observation_keys), hidden, previous_actions)
+
+    def after_body(
+        self, features: tf.Tensor, joined: tf.Tensor | None = None, training: bool = False
+    ) -> tf.Tensor:
         if joined is not None:
             joined = joined if self.embedding is None else self.embedding(joined)
             features = tf.concat([features, tf.cast(joined, tf.float32)], axis=-1)
+        if self.torso is not None:
+            features = self._through(self.torso, features, training)
         for layer in self.hidden:
             features = layer(features)
         return self.top(features)
+
+    def _through(self, torso: keras.Layer, features: tf.Tensor, training: bool) -> tf.Tensor:
+        """A torso takes rows, also where the network reads sequences."""
+        self.torso_width = features.shape[-1]
+        rows = tf.reshape(features, [-1, self.torso_width])
+        try:
+            outputs = torso(rows, training=training)
+        except ValueError as error:
+            raise InputError(
+                f"A torso gets rows of {self.torso_width} numbers here, which are the body's "
+                f"output and any action, but it refuses them: {error}"
+            ) from error
+        if not hasattr(outputs, "shape") or len(outputs.shape) != 2:
+            raise InputError("A torso must return one vector for each row.")
+        return tf.reshape(outputs, [-1, *features.shape[1:-1], outputs.shape[-1]])
+
+
+def towers_in(layer: keras.Layer) -> list[Tower]:
+    return [each for each in named_layers(layer).values() if isinstance(each, Tower)]

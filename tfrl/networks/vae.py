@@ -8,12 +8,12 @@ import keras
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.networks.heads import make_head
+from tfrl.networks.bodies import encode, select
+from tfrl.networks.heads import ActionHead, make_head
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.seeds import SeedStream
-from tfrl.networks.tower import Tower, encode
+from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import Distribution, Gaussian
-from tfrl.spaces.actions import ActionCodec
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -27,6 +27,8 @@ class VAE(Network):
 
     Args:
         body: A Keras model that the states pass through, shared by the encoder and the decoder.
+        torso: A Keras model in place of the decoder's hidden layers. It sees the latent too.
+        observation_keys: Of a dict of states, the keys that it reads. By default it reads all.
         prior: "standard" is N(0, I). "learned" is the encoder itself, shown no action.
         head: The decoder's distribution, as for an `Actor`. It sets the default loss.
     """
@@ -36,12 +38,14 @@ class VAE(Network):
         action_space: gymnasium.Space,
         *,
         body: keras.Model | None = None,
+        torso: keras.Model | None = None,
+        observation_keys: Sequence[str] | None = None,
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
         latent_size: int = 8,
         prior: str = "learned",
-        head: str = "stochastic",
+        head: str | ActionHead = "stochastic",
         initial_log_std: float = 0.0,
         beta: float = 1.0,
         seed: int = 0,
@@ -52,6 +56,8 @@ class VAE(Network):
         options = {
             "action_space": action_space,
             "body": body,
+            "torso": torso,
+            "observation_keys": None if observation_keys is None else list(observation_keys),
             "hidden_units": list(hidden_units),
             "activation": activation,
             "layer_norm": layer_norm,
@@ -65,43 +71,47 @@ class VAE(Network):
         super().__init__(options, name=name)
         self.latent_size, self.beta, self.learns_prior = latent_size, beta, prior == "learned"
         self.body = body
-        self.head = make_head(head, ActionCodec(action_space), initial_log_std)
+        self.head = make_head(head, action_space, initial_log_std)
         tower = functools.partial(Tower, None, hidden_units, activation, layer_norm=layer_norm)
         self.encoder = tower(2 * latent_size, seed=seed)
-        self.decoder = tower(self.head.units, seed=seed + 100)
+        self.decoder = tower(self.head.units, torso=torso, seed=seed + 100)
         self.seeds = SeedStream(seed)
         self.kl_tracker = keras.metrics.Mean(name="kl")
 
     def embed(self, inputs: Inputs, training: bool = False) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The states after the body, and the action mask if there is one."""
         states, mask = split_inputs(inputs)
-        return encode(self.body, states, training), mask
+        return encode(self.body, select(states, self.observation_keys), training), mask
 
-    def posterior(self, embedded: tf.Tensor, actions: tf.Tensor, shown: float = 1.0) -> Gaussian:
+    def posterior(self, embedded: tf.Tensor, actions: tf.Tensor, given: float = 1.0) -> Gaussian:
         if self.learns_prior and not self.head.actions.discrete:
             # Without this flag, an action of zero would look like no action.
-            actions = tf.pad(actions, [[0, 0], [0, 1]], constant_values=shown)
+            actions = tf.pad(actions, [[0, 0], [0, 1]], constant_values=given)
         mean, log_std = tf.split(self.encoder(embedded, actions), 2, axis=-1)
         return Gaussian(mean, tf.clip_by_value(log_std, -4.0, 15.0))
 
     def prior(self, embedded: tf.Tensor) -> Gaussian:
         if self.learns_prior:
-            return self.posterior(embedded, _zeros(embedded, self.head.actions.width), shown=0.0)
+            return self.posterior(embedded, _zeros(embedded, self.head.actions.width), given=0.0)
         return Gaussian(_zeros(embedded, self.latent_size), _zeros(embedded, self.latent_size))
 
     def decode(
-        self, embedded: tf.Tensor, latents: tf.Tensor, mask: tf.Tensor | None = None
+        self,
+        embedded: tf.Tensor,
+        latents: tf.Tensor,
+        mask: tf.Tensor | None = None,
+        training: bool = False,
     ) -> Distribution:
-        return self.head.distribution(self.decoder(embedded, latents), mask)
+        return self.head.distribution(self.decoder(embedded, latents, training=training), mask)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         embedded, mask = self.embed(inputs, training)
         if not self.encoder.built:
             self.posterior(embedded, _zeros(embedded, self.head.actions.width))
-        return self.decode(embedded, self.prior(embedded).mean, mask).parameters()
+        return self.decode(embedded, self.prior(embedded).mean, mask, training).parameters()
 
     def default_loss(self) -> keras.losses.Loss:
-        return self.head.loss_class()
+        return self.head.default_loss()
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool
@@ -109,7 +119,7 @@ class VAE(Network):
         embedded, mask = self.embed(inputs, training)
         posterior = self.posterior(embedded, tf.cast(targets, tf.float32))
         latents = posterior.sample(self.seeds.rows(tf.shape(embedded)[0]))
-        predictions = self.decode(embedded, latents, mask).parameters()
+        predictions = self.decode(embedded, latents, mask, training).parameters()
         kl = posterior.kl(self.prior(embedded))
         kl = tf.reduce_mean(kl if weights is None else tf.cast(weights, kl.dtype) * kl)
         reconstruction = self.compute_loss(inputs, targets, predictions, weights)

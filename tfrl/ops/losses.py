@@ -1,11 +1,18 @@
-"""Policy-gradient losses. The targets carry the action that was taken, and its weight."""
+"""The algorithms' losses: Keras losses for what has targets, and pure functions for the rest.
 
+The functions refuse shapes that would only broadcast, as [B] does with [B, 1].
+"""
+
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tfrl.ops.distributions import Gaussian
+from tfrl.ops import statistics
+from tfrl.ops.distributions import Categorical, Gaussian
+
+Scalar = float | tf.Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -50,8 +57,83 @@ class GaussianLogDensity(keras.losses.Loss):
         return -weights * Gaussian(mean, log_std).log_probability(y_true[..., :size])
 
 
-def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, clip: float) -> tf.Tensor:
-    """min(ratio A, clip(ratio, 1 - clip, 1 + clip) A), for each row. Both are [B]."""
+@keras.saving.register_keras_serializable("tfrl")
+class CrossEntropy(keras.losses.Loss):
+    """-mean(sum(y_true log y_pred)), for two distributions over the last axis."""
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        y_true.shape.assert_is_compatible_with(y_pred.shape)
+        # Keras's own clips at 1e-7, where an atom that was thought unlikely has no gradient left.
+        return -tf.reduce_sum(y_true * tf.math.log(y_pred + 1e-20), axis=-1)
+
+
+def clipped_surrogate(ratios: tf.Tensor, advantages: tf.Tensor, clip: Scalar) -> tf.Tensor:
+    """PPO's objective, min(ratio A, clip(ratio, 1 - clip, 1 + clip) A). All are [B]."""
     ratios.shape.assert_is_compatible_with(advantages.shape)
     bounded = tf.clip_by_value(ratios, 1 - clip, 1 + clip)
     return tf.minimum(ratios * advantages, bounded * advantages)
+
+
+def surrogate(
+    ratios: tf.Tensor, advantages: tf.Tensor, entropies: tf.Tensor, entropy_weight: Scalar
+) -> tf.Tensor:
+    """TRPO's objective, ratio A + entropy_weight H. All are [B]."""
+    ratios.shape.assert_is_compatible_with(advantages.shape)
+    ratios.shape.assert_is_compatible_with(entropies.shape)
+    return ratios * advantages + entropy_weight * entropies
+
+
+def sampled_kl(log_ratios: tf.Tensor) -> tf.Tensor:
+    """ratio - 1 - log ratio, whose mean over the old policy's actions is KL(old || new)."""
+    return tf.exp(log_ratios) - 1 - log_ratios
+
+
+def advantage_weights(scaled_advantages: tf.Tensor, cap: float) -> tf.Tensor:
+    """min(exp(A), cap), by which a cloning loss prefers the better actions."""
+    return tf.exp(tf.minimum(scaled_advantages, math.log(cap)))
+
+
+def expectile_loss(targets: tf.Tensor, values: tf.Tensor, expectile: Scalar) -> tf.Tensor:
+    """IQL's |expectile - [u < 0]| u^2, with u = target - value. All are [B]."""
+    targets.shape.assert_is_compatible_with(values.shape)
+    errors = targets - values
+    return tf.where(errors < 0, 1 - expectile, expectile) * tf.square(errors)
+
+
+def conservative_penalty(
+    q_values: tf.Tensor, actions: tf.Tensor, mask: tf.Tensor | None = None
+) -> tf.Tensor:
+    """CQL's log sum_a exp Q(s, a) - Q(s, logged action), with a among the allowed actions.
+
+    `q_values` and `mask` are [B, choices], `actions` is [B, 1], and the result is [B].
+    """
+    actions.shape.assert_is_compatible_with([q_values.shape[0], 1])
+    # That is the logged action's cross-entropy, with the Q-values as logits.
+    return -Categorical(q_values, [q_values.shape[1]], mask).log_probability(actions)
+
+
+def soft_values(
+    q_values: tf.Tensor, log_probabilities: tf.Tensor, temperature: Scalar
+) -> tf.Tensor:
+    """SAC's objective, Q(s, a) - temperature log pi(a | s). All are [B]."""
+    q_values.shape.assert_is_compatible_with(log_probabilities.shape)
+    return q_values - temperature * log_probabilities
+
+
+def q_and_cloning_loss(
+    q_values: tf.Tensor,
+    actions: tf.Tensor,
+    logged_actions: tf.Tensor,
+    weights: tf.Tensor,
+    cloning_weight: Scalar,
+) -> tf.Tensor:
+    """TD3+BC's -mean(Q) / mean|Q| + cloning_weight mean((action - logged action)^2), a scalar.
+
+    `q_values` and `weights` are [...], and both actions [..., D]. Dividing by mean|Q| takes the
+    weights' scale out of the first term, so it is taken out of the second too.
+    """
+    actions.shape.assert_is_compatible_with(logged_actions.shape)
+    weights = statistics.unit_mean(weights)
+    size = tf.stop_gradient(statistics.mean(tf.abs(q_values), weights))
+    distance = statistics.mean(tf.reduce_mean(tf.square(actions - logged_actions), -1), weights)
+    return -statistics.mean(q_values, weights) / (size + 1e-8) + cloning_weight * distance

@@ -1,5 +1,6 @@
-"""Returns and advantages. Time, where there is any, is the first axis."""
+"""Returns, their distributions, and advantages. Time, where there is any, is the first axis."""
 
+import numpy as np
 import tensorflow as tf
 
 
@@ -87,3 +88,16 @@ def lambda_returns(
 def monte_carlo(rewards: tf.Tensor, ended: tf.Tensor, gamma: float) -> tf.Tensor:
     """R_t = sum_k gamma^k r_{t+k}, to the episode's end. All are [T, ...]."""
     return discounted_sum(rewards, discounts(ended, gamma))
+
+
+def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: np.ndarray) -> tf.Tensor:
+    """Move a distribution over `values` onto evenly spaced `atoms`: [..., K] -> [..., atoms].
+
+    p'_i = sum_k p_k max(0, 1 - |clip(v_k) - z_i| / spacing), so the two atoms around a value share
+    its probability, and the mean is kept unless a value lies beyond the first or the last atom.
+    """
+    values.shape.assert_is_compatible_with(probabilities.shape)
+    last = len(atoms) - 1
+    places = tf.clip_by_value((values - atoms[0]) * (last / (atoms[-1] - atoms[0])), 0, last)
+    shares = tf.nn.relu(1 - tf.abs(places[..., None] - np.arange(last + 1, dtype=np.float32)))
+    return tf.reduce_sum(probabilities[..., None] * shares, axis=-2)

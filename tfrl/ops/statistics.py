@@ -24,10 +24,16 @@ def unit_mean(weights: tf.Tensor) -> tf.Tensor:
     return tf.math.divide_no_nan(weights, tf.reduce_mean(weights))
 
 
+def mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """mean(weights * values), for two tensors of one shape."""
+    values.shape.assert_is_compatible_with(weights.shape)
+    return tf.reduce_mean(weights * values)
+
+
 def standardize(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """Zero mean and unit variance under `weights`, which average one. Both are [B]."""
-    centred = values - tf.reduce_mean(weights * values)
-    return centred / (tf.sqrt(tf.reduce_mean(weights * tf.square(centred))) + 1e-8)
+    centred = values - mean(values, weights)
+    return centred / (tf.sqrt(mean(tf.square(centred), weights)) + 1e-8)
 
 
 def merge_moments(

@@ -15,6 +15,7 @@ from typing import Any, Self
 import filelock
 
 from tfrl.errors import InputError, argument
+from tfrl.migrations.settings import with_former_values
 from tfrl.runs import moving
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import ExecutionSettings, RunSettings
@@ -104,7 +105,7 @@ class RunFolder:
         config = _read_json(self.config)
         execution = ExecutionSettings.from_dict(config.get("execution", {}))
         run = RunSettings.from_dict(config["run"])
-        plan = Plan(config["algo"], run, config["agent"], execution)
+        plan = Plan(config["algo"], run, with_former_values(config["agent"]), execution)
         return moving.follow_plan(plan, self._first_location(config), self._location)
 
     def read_log_fingerprint(self) -> str | None:

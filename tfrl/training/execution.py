@@ -42,10 +42,10 @@ def xla_is_allowed(model: keras.Layer) -> bool:
 
 
 def xla_suits(
-    model: keras.Layer, bodies: Iterable[keras.Layer], states: States, second_order: bool
+    model: keras.Layer, parts: Iterable[tuple[keras.Layer, States]], second_order: bool
 ) -> bool:
-    """Whether XLA should compile `model`'s networks. A user's `bodies` may hold any op."""
-    ops = {op for body in bodies for op in _ops_in(body, states)}
+    """Whether XLA should compile `model`. A user's `parts`, each with an input, may hold any op."""
+    ops = {op for part, inputs in parts for op in _ops_in(part, inputs)}
     if second_order and ops & _LOOPS:
         return False
     if devices.has_gpu():

@@ -1,1 +1,1 @@
-"""The bases that several algorithms share."""
+"""The three bases, of which an algorithm has one, and parts that related algorithms share."""

@@ -1,17 +1,14 @@
-"""What SAC and TD3 share: an actor for Box actions, and noise that may be correlated in time."""
+"""How SAC, TD3 and RDPG explore Box actions: with noise that may be correlated in time."""
 
 import math
 from typing import Annotated
 
 import tensorflow as tf
-from gymnasium import Space
 
+from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import ActorSettings, CriticWarmup
-from tfrl.algorithms.families.off_policy import OffPolicyAgent, OffPolicyConfig
-from tfrl.envs.making import Env, spaces_of
+from tfrl.algorithms.families.off_policy import OffPolicyConfig
 from tfrl.errors import InputError
-from tfrl.networks.actor import Actor
-from tfrl.networks.tower import Tower
 from tfrl.ops import noise
 from tfrl.settings import Option
 from tfrl.spaces.spaces import Spaces
@@ -31,37 +28,57 @@ class ContinuousConfig(CriticWarmup, ActorSettings, OffPolicyConfig):
     ] = 0.15
 
 
-class ContinuousAgent(OffPolicyAgent):
-    actor: Actor
+def require_box(agent: Algorithm, spaces: Spaces) -> None:
+    if spaces.actions.discrete:
+        raise InputError(
+            f"{type(agent).__name__} needs Box actions, not {spaces.action}. Try DQN or PPO."
+        )
 
-    def build(self, env: Env | Spaces | tuple[Space, Space]) -> None:
-        spaces = spaces_of(env)
-        if spaces.actions.discrete:
-            raise InputError(
-                f"{type(self).__name__} needs Box actions, not {spaces.action}. Try DQN or PPO."
-            )
-        super().build(spaces)
 
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
+class ActionNoise:
+    """The noise of an agent that has a `ContinuousConfig`."""
 
-    def drift(self, previous: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-        """The next noise: a standard normal draw, plus what is kept of the `previous` noise."""
-        fresh = noise.normal(seeds, self.spaces.actions.size)
+    def __init__(self, agent: Algorithm) -> None:
+        self._agent = agent
+
+    def next(self, previous: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+        """A standard normal draw, plus what is kept of the `previous` noise."""
+        fresh = noise.normal(seeds, self._agent.spaces.actions.size)
         return self._kept * previous + fresh if self._kept else fresh
 
-    def with_unit_variance(self, drift: tf.Tensor) -> tf.Tensor:
+    def with_unit_variance(self, drawn: tf.Tensor) -> tf.Tensor:
         # With no pull at all the variance grows without end, so it is taken at a thousand steps.
-        return drift * math.sqrt(max(1 - self._kept**2, 1e-3))
+        return drawn * math.sqrt(max(1 - self._kept**2, 1e-3))
 
-    def warming_up(self, actions: tf.Tensor, drift: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    def random_until_trained(
+        self, actions: tf.Tensor, drawn: tf.Tensor, seeds: tf.Tensor
+    ) -> tf.Tensor:
         """Uniformly random actions until the first update, and `actions` from then on."""
         if self._kept:
-            uniform = tf.math.erf(self.with_unit_variance(drift) / math.sqrt(2))
+            uniform = tf.math.erf(self.with_unit_variance(drawn) / math.sqrt(2))
         else:
             uniform = noise.uniform(seeds, actions.shape[-1], -1.0, 1.0)
-        return tf.where(self.clock.is_untrained(), uniform, actions)
+        return tf.where(self._agent.clock.is_untrained(), uniform, actions)
+
+    def added_to(
+        self, actions: tf.Tensor, previous: tf.Tensor, seeds: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A deterministic actor's `actions` with `exploration_noise`, unclipped, and the noise."""
+        noise_seeds, warmup_seeds = noise.fork(seeds)
+        drawn = self.next(previous, noise_seeds)
+        actions += self._agent.current("exploration_noise") * drawn
+        return self.random_until_trained(actions, drawn, warmup_seeds), drawn
+
+    def smoothed(self, actions: tf.Tensor) -> tf.Tensor:
+        """A target actor's `actions` with clipped `target_noise`, within the bounds."""
+        agent, bound = self._agent, self._agent.config.target_noise_clip
+        if agent.config.target_noise:
+            draws = noise.normal(agent.seeds.next(), actions.shape.num_elements())
+            smoothing = agent.current("target_noise") * tf.reshape(draws, actions.shape)
+            actions += tf.clip_by_value(smoothing, -bound, bound)
+        return tf.clip_by_value(actions, -1.0, 1.0)
 
     @property
     def _kept(self) -> float:
-        return 1 - self.config.ou_theta if self.config.exploration == "ou" else 0.0
+        config = self._agent.config
+        return 1 - config.ou_theta if config.exploration == "ou" else 0.0

@@ -1,4 +1,4 @@
-"""What agents that learn from stored steps share, whether those come from replay or a dataset."""
+"""The base of agents that learn from stored steps, whether from a replay or a dataset."""
 
 from typing import Annotated, ClassVar
 
@@ -24,17 +24,21 @@ class ReplayConfig(ReplaySettings, AgentConfig):
 
 class OffPolicyConfig(ReplayConfig):
     tau: Annotated[
-        float, Option("The share by which a target moves to its source.", above=0, at_most=1)
+        float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
     ] = 0.005
     n_step: Annotated[int, Option("Rewards summed before the bootstrap.", 1, at_most=1000)] = 1
     priority_exponent: Annotated[
-        float, Option("Above 0, steps are drawn by this power of their last error.", 0, at_most=1)
+        float,
+        Option(
+            "Above 0, steps are drawn in proportion to this power of their error.", 0, at_most=1
+        ),
     ] = 0.0
     importance_exponent: Annotated[
-        float, Option("How fully the loss corrects for those priorities.", 0, at_most=1)
+        float, Option("How fully the losses correct for drawing by priority.", 0, at_most=1)
     ] = 0.5
     hindsight_goals: Annotated[
-        int, Option("Steps drawn with a goal that was achieved later, for each with its own.", 0)
+        int,
+        Option("Steps that get a goal reached later in their episode, for each that does not.", 0),
     ] = 0
 
 

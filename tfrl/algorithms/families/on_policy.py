@@ -1,4 +1,4 @@
-"""What agents that learn a policy from fresh rollouts share."""
+"""The base of agents that learn a policy from fresh rollouts."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -7,17 +7,16 @@ import tensorflow as tf
 
 from tfrl.agent.agent import Agent
 from tfrl.agent.config import ActorSettings, AgentConfig, CriticWarmup
-from tfrl.batches.experience import Decision, Experience
+from tfrl.algorithms.families.memories import Memories, by_environment, with_memory
+from tfrl.batches.experience import Decision, Experience, Extras
 from tfrl.batches.specs import RolloutSpec
 from tfrl.networks import bodies
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
-from tfrl.networks.layers import named_layers
-from tfrl.networks.memory import Memory
-from tfrl.networks.network import Inputs, Logs, States, split_inputs
-from tfrl.networks.tower import Tower
+from tfrl.networks.network import Inputs, States, split_inputs
+from tfrl.networks.tower import Tower, towers_in
 from tfrl.ops import returns, statistics
-from tfrl.ops.distributions import Distribution
+from tfrl.ops.distributions import ClosedForm
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
@@ -52,6 +51,7 @@ class AdvantageBatch(NamedTuple):
     returns: tf.Tensor
     # Zero on padding, and one on average.
     weights: tf.Tensor
+    extras: Extras
 
 
 class OnPolicyAgent(Agent):
@@ -64,6 +64,7 @@ class OnPolicyAgent(Agent):
     config_class: ClassVar[type[AgentConfig]] = RolloutConfig
     actor: Actor
     critic: Critic
+    _memories: Memories | None = None
 
     def batch_spec(self) -> RolloutSpec:
         return RolloutSpec(self.config.rollout_steps)
@@ -84,13 +85,30 @@ class OnPolicyAgent(Agent):
         critic(self.example()[0] if example is None else example)
         return critic
 
+    def make_actor_and_critic(self) -> tuple[Actor, Critic]:
+        """Both networks, each with an RNN if the `MemorySettings` ask for one."""
+        if not self.config.memory_units:
+            return self.make_actor(), self.make_critic()
+        actor = self.make_actor(**with_memory(self, "actor"))
+        critic = self.make_critic(**with_memory(self, "critic"))
+        self._memories = Memories(actor, critic)
+        return actor, critic
+
     def _make_parts(self, spaces: Spaces) -> None:
         super()._make_parts(spaces)
         acting = set(map(id, self.actor.variables)) if "actor" in self.networks else set()
         for network in self.networks.values():
             network.learns_in_training_mode = acting.isdisjoint(map(id, network.variables))
 
-    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
+    # Acting.
+
+    @property
+    def state_size(self) -> int:
+        return self._memories.state_size if self._memories else 0
+
+    def distribution(self, observation: Observation, state: tf.Tensor | None) -> Any:
+        if self._memories:
+            return self._memories.policy(self.policy_inputs(observation), state)[0]
         if "actor" not in self.networks:
             return super().distribution(observation, state)
         return self.actor.distribution(self.policy_inputs(observation))
@@ -98,50 +116,50 @@ class OnPolicyAgent(Agent):
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        return self.choose(self.distribution(observation, state), seeds)
+        return self.policy_and_decision(observation, state, seeds)[1]
+
+    def policy_and_decision(
+        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
+    ) -> tuple[ClosedForm, Decision]:
+        if not self._memories:
+            policy = self.distribution(observation, state)
+            return policy, self.choose(policy, seeds)
+        policy, next_state = self._memories.policy(self.policy_inputs(observation), state)
+        extras = {"state": state, "next_state": next_state}
+        return policy, self.choose(policy, seeds)._replace(state=next_state, extras=extras)
 
     def policy_tower(self) -> Tower | None:
         return self.actor.tower if "actor" in self.networks else None
 
+    # From a rollout to the rows that are learned from.
+
     def estimate_value(self, observation: Observation, state: tf.Tensor | None) -> tf.Tensor:
+        if self._memories:
+            return self._memories.value(self.states(observation), state)
         if "critic" not in self.networks:
             return super().estimate_value(observation, state)
         return self.critic.mean(self.states(observation))
 
     def values(self, rollout: Experience) -> tuple[tf.Tensor, tf.Tensor]:
         """V(s) and V(s') at each step, [T, N]."""
-
-        def value(observation: Observation) -> tf.Tensor:
-            return self.estimate_value(observation, None)
-
-        seen, reached = control.merge_leading_axes((rollout.observation, rollout.next_observation))
-        values = tf.reshape(value(seen), rollout.reward.shape)
-        if not control.is_fusing():
-            return values, tf.reshape(value(reached), values.shape)
+        steps, shape = control.merge_leading_axes(rollout), rollout.reward.shape
+        # The next state is from before any reset, so it also values a truncated episode's end.
+        state, next_state = (
+            steps.extras[name] if self._memories else None for name in ("state", "next_state")
+        )
+        values = tf.reshape(self.estimate_value(steps.observation, state), shape)
+        if self._memories or not control.is_fusing():
+            return values, tf.reshape(
+                self.estimate_value(steps.next_observation, next_state), shape
+            )
         # Outside XLA a batch may have any size, so only the observations that are new are valued.
         follows = tf.concat([(rollout.valid & ~rollout.ended)[:-1], rollout.ended[:1] & False], 0)
         new = tf.where(tf.reshape(~follows, [-1]))
         known = tf.reshape(tf.roll(values, -1, axis=0), [-1])
-        next_values = tf.tensor_scatter_nd_update(
-            known, new, value(control.take(reached, new[:, 0]))
-        )
-        return values, tf.reshape(next_values, values.shape)
+        fresh = self.estimate_value(control.take(steps.next_observation, new[:, 0]), None)
+        return values, tf.reshape(tf.tensor_scatter_nd_update(known, new, fresh), shape)
 
-    def advantage_batch(
-        self, rollout: Experience, advantages: tf.Tensor, targets: tf.Tensor
-    ) -> AdvantageBatch:
-        observation, actions, valid, advantages, targets = control.merge_leading_axes(
-            (rollout.observation, rollout.action, rollout.valid, advantages, targets)
-        )
-        weights = statistics.unit_mean(valid)
-        if self.config.standardize_advantages:
-            advantages = statistics.standardize(advantages, weights)
-        inputs = self.policy_inputs(observation)
-        return AdvantageBatch(
-            inputs, split_inputs(inputs)[0], actions, advantages, targets, weights
-        )
-
-    def estimate(
+    def with_advantages(
         self, rollout: Experience, n_step: int | None = None, target_lambda: float | None = None
     ) -> AdvantageBatch:
         """Advantages by GAE. The critic's targets are A + V, with `target_lambda` if given."""
@@ -161,7 +179,30 @@ class OnPolicyAgent(Agent):
 
         for_actor = advantages(self.current("gae_lambda"))
         for_critic = for_actor if target_lambda is None else advantages(target_lambda)
-        return self.advantage_batch(rollout, for_actor, for_critic + values)
+        return self.as_rows(rollout, for_actor, for_critic + values)
+
+    estimate = with_advantages
+
+    def as_rows(
+        self, rollout: Experience, advantages: tf.Tensor, targets: tf.Tensor
+    ) -> AdvantageBatch:
+        """From a rollout, and each step's advantage and target, [T, N]."""
+        data = rollout, advantages, targets
+        steps, advantages, targets = control.merge_leading_axes(
+            by_environment(data) if self._memories else data
+        )
+        weights = statistics.unit_mean(steps.valid)
+        if self.config.standardize_advantages:
+            advantages = statistics.standardize(advantages, weights)
+        inputs = self.policy_inputs(steps.observation)
+        states = split_inputs(inputs)[0]
+        if self._memories:
+            inputs, states = self._memories.histories(inputs, rollout)
+        return AdvantageBatch(
+            inputs, states, steps.action, advantages, targets, weights, steps.extras
+        )
+
+    # Learning.
 
     def step_actor(self, batch: AdvantageBatch) -> tf.Tensor:
         targets = self.actor.head.targets(batch.actions, batch.advantages)
@@ -170,34 +211,52 @@ class OnPolicyAgent(Agent):
     def step_critic(self, batch: AdvantageBatch) -> tf.Tensor:
         return self.critic.train_step((batch.states, batch.returns, batch.weights))["loss"]
 
-    def entropy(self, batch: AdvantageBatch) -> Logs:
-        policy = self.actor.distribution(batch.policy_inputs)
-        return {"entropy": tf.reduce_mean(batch.weights * policy.entropy())}
+    @property
+    def shares_body(self) -> bool:
+        return self.actor.tower.body is self.critic.towers[0].body
+
+    def policy_and_critic_loss(self, batch: AdvantageBatch) -> tuple[ClosedForm, tf.Tensor]:
+        """One pass of both networks, for a gradient tape. A shared body is run once."""
+        critic, (states, mask) = self.critic, split_inputs(batch.policy_inputs)
+        features = self.actor.tower.features(states)
+        policy = self.actor.distribution_of(features, mask)
+        if self.shares_body:
+            values = critic.predictions_of(features)
+        else:
+            values = critic(batch.states, training=critic.learns_in_training_mode)
+        _, logs = critic.loss_of(values, batch.returns, batch.weights)
+        critic.track((batch.states, batch.returns, batch.weights), values, logs)
+        return policy, logs["loss"]
+
+    # BatchNormalization's statistics, in the networks that learn in inference mode.
 
     def finish_update(self, batch: Experience) -> None:
         self.move_statistics(batch)
 
-    def bodies_with_statistics(self) -> list[keras.Layer]:
-        """The bodies whose BatchNormalization no `train_step` moves."""
-        found = {
-            id(body): body
-            for network in self.networks.values()
-            if not network.learns_in_training_mode
-            for tower in named_layers(network).values()
-            if isinstance(tower, Tower) and tower.body is not None
-            for body in [tower.body.encoder if isinstance(tower.body, Memory) else tower.body]
-        }
-        return [body for body in found.values() if bodies.statistics_of(body)]
+    def statistics_to_move(self) -> list[keras.Variable]:
+        found = (each for tower in self._inference_towers() for each in bodies.statistics_of(tower))
+        return list({id(each): each for each in found}.values())
 
     def move_statistics(self, rollout: Experience) -> None:
-        if not (moving := self.bodies_with_statistics()):
+        if not self.statistics_to_move():
             return
-        observation, valid = control.merge_leading_axes((rollout.observation, rollout.valid))
+        steps = control.merge_leading_axes(rollout)
         # Real steps stand in for the padding, in turn.
-        flags = tf.cast(valid, tf.int32)
-        turns = tf.range(valid.shape[0]) % tf.maximum(tf.reduce_sum(flags), 1)
-        states = self.states(
-            control.take(observation, tf.searchsorted(tf.cumsum(flags), turns + 1))
-        )
-        for body in moving:
-            body(states, training=True)
+        flags = tf.cast(steps.valid, tf.int32)
+        turns = tf.range(flags.shape[0]) % tf.maximum(tf.reduce_sum(flags), 1)
+        steps = control.take(steps, tf.searchsorted(tf.cumsum(flags), turns + 1))
+        states, towers = self.states(steps.observation), self._inference_towers()
+        for tower in {id(each.encoder): each for each in towers}.values():
+            if tower.encoder is not None and bodies.statistics_of(tower.encoder):
+                tower.encoder(bodies.select(states, tower.observation_keys), training=True)
+        for tower in towers:
+            if tower.torso is not None and bodies.statistics_of(tower.torso):
+                if self._memories:
+                    features, _ = self._memories.step(tower, states, steps.extras["state"])
+                else:
+                    features = tower.features(states)
+                tower.after_body(features, training=True)
+
+    def _inference_towers(self) -> list[Tower]:
+        networks = (each for each in self.networks.values() if not each.learns_in_training_mode)
+        return [tower for network in networks for tower in towers_in(network)]

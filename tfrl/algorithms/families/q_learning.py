@@ -1,18 +1,17 @@
-"""What DQN and PQN share: a critic of every choice, acted on epsilon-greedily."""
+"""How DQN, PQN and CQL act: epsilon-greedily, by a critic that values every choice."""
 
 from typing import Annotated
 
 import tensorflow as tf
 
-from tfrl.agent.agent import Agent
+from tfrl.agent.algorithm import Algorithm
 from tfrl.batches.experience import Decision
 from tfrl.errors import InputError
 from tfrl.networks.critic import Critic
-from tfrl.networks.tower import Tower
 from tfrl.ops import noise
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Config, Option
-from tfrl.spaces.spaces import MASK, Observation
+from tfrl.spaces.spaces import MASK, Observation, Spaces
 
 
 class QLearningSettings(Config):
@@ -21,69 +20,75 @@ class QLearningSettings(Config):
         float, Option("The first chance of a random action.", 0, at_most=1)
     ] = 1.0
     final_epsilon: Annotated[
-        Adjustable, Option("That chance from exploration_steps on.", 0, at_most=1)
+        Adjustable, Option("The chance of a random action after exploration_steps.", 0, at_most=1)
     ] = 0.05
-    exploration_steps: Annotated[int, Option("Steps over which it falls linearly.", 1)] = 20_000
+    exploration_steps: Annotated[
+        int, Option("Steps over which the chance of a random action falls linearly.", 1)
+    ] = 20_000
     random_run_steps: Annotated[
         float, Option("For how many steps a random action is kept up, on average.", 1)
     ] = 1.0
 
 
-class QLearningAgent(Agent):
-    stochastic = False
-    critic: Critic
+def require_discrete(agent: Algorithm, spaces: Spaces, instead: str | None = None) -> None:
+    """`instead` names an algorithm for other actions."""
+    if len(spaces.actions.choices) != 1:
+        instead = instead or ("PPO" if spaces.actions.discrete else "SAC or PPO")
+        raise InputError(
+            f"{type(agent).__name__} needs Discrete actions, not {spaces.action}. Try {instead}."
+        )
 
-    def make_critic(self) -> Critic:
-        codec = self.spaces.actions
-        if len(codec.choices) != 1:
-            raise InputError(
-                f"{type(self).__name__} needs Discrete actions, not {codec.space}. "
-                f"Try {'PPO' if codec.discrete else 'SAC or PPO'}."
-            )
-        arguments = self.factory.arguments("critic")
-        critic = Critic(choices=codec.width, dueling=self.config.dueling, **arguments)
-        critic(self.example())
-        return critic
 
-    def policy_tower(self) -> Tower:
-        return self.critic.towers[0]
+def make_critic(agent: Algorithm) -> Critic:
+    """A critic with an output for each action."""
+    arguments = agent.factory.arguments("critic")
+    critic = Critic(choices=agent.spaces.actions.width, dueling=agent.config.dueling, **arguments)
+    critic(agent.example())
+    return critic
+
+
+class EpsilonGreedy:
+    """The policy of an agent that has such a `critic`, and `QLearningSettings`."""
+
+    def __init__(self, agent: Algorithm) -> None:
+        self._agent = agent
+
+    def q_values(self, observation: Observation) -> tf.Tensor:
+        """[B, choices]."""
+        return self._agent.critic.of_every_choice(self._agent.states(observation))
 
     def best_choice(self, values: tf.Tensor, observation: Observation) -> tf.Tensor:
         """The allowed action of the highest value, [B, 1]."""
-        if self.spaces.masked:
+        if self._agent.spaces.masked:
             values = tf.where(observation[MASK], values, values.dtype.min)
         return tf.argmax(values, axis=-1)[:, None]
 
-    def best_value(self, values: tf.Tensor, observation: Observation) -> tf.Tensor:
-        chosen = self.spaces.actions.encode(self.best_choice(values, observation))
-        return tf.reduce_sum(chosen * values, axis=-1)
+    def best_value(
+        self, values: tf.Tensor, observation: Observation, by: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The value of the best allowed action, [B]. Other values may choose it, `by`."""
+        best = self.best_choice(values if by is None else by, observation)
+        return tf.reduce_sum(self._agent.spaces.actions.encode(best) * values, axis=-1)
 
-    def decide(
-        self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
-    ) -> Decision:
-        best = self.best_choice(self.critic.of_every_choice(self.states(observation)), observation)
-        return Decision(best, probabilities=self.spaces.actions.encode(best))
+    def decide(self, observation: Observation) -> Decision:
+        best = self.best_choice(self.q_values(observation), observation)
+        return Decision(best, probabilities=self._agent.spaces.actions.encode(best))
 
     def epsilon(self) -> tf.Tensor:
-        config = self.config
-        steps = self.clock.steps_since("initial_epsilon", "exploration_steps")
-        done = tf.minimum(steps / config.exploration_steps, 1.0)
-        first = config.initial_epsilon
-        return first + done * (self.current("final_epsilon") - first)
+        agent, first = self._agent, self._agent.config.initial_epsilon
+        steps = agent.clock.steps_since("initial_epsilon", "exploration_steps")
+        done = tf.minimum(steps / agent.config.exploration_steps, 1.0)
+        return first + done * (agent.current("final_epsilon") - first)
 
     @property
-    def exploration_size(self) -> int:
-        """The random action that may be kept up, one-hot."""
-        return self.spaces.actions.width if self.config.random_run_steps > 1 else 0
+    def state_size(self) -> int:
+        """In training, the state is the random action that may be kept up, one-hot."""
+        return self._agent.spaces.actions.width if self._agent.config.random_run_steps > 1 else 0
 
-    def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        values = self.critic.of_every_choice(self.states(observation))
-        return self.explore_by(values, observation, state, seeds)
-
-    def explore_by(
+    def explore(
         self, values: tf.Tensor, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
     ) -> Decision:
-        keep = 1 - 1 / self.config.random_run_steps
+        keep = 1 - 1 / self._agent.config.random_run_steps
 
         def choose() -> list[tf.Tensor]:
             chance, draws = tf.split(noise.uniform(seeds, 1 + values.shape[1]), [1, -1], axis=-1)
@@ -96,15 +101,7 @@ class QLearningAgent(Agent):
                 draws += tf.where(chance < kept, state, 0.0)
             is_random = chance < epsilon
             action = self.best_choice(tf.where(is_random, draws, values), observation)
-            return [action, tf.where(is_random, self.spaces.actions.encode(action), 0.0)]
+            return [action, tf.where(is_random, self._agent.spaces.actions.encode(action), 0.0)]
 
         action, run = control.fused(choose)
         return Decision(action, run if keep else None)
-
-    def estimate_q(
-        self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
-    ) -> tf.Tensor:
-        return self.critic.mean((self.states(observation), self.spaces.actions.encode(actions)))
-
-    def estimate_value(self, observation: Observation, state: tf.Tensor | None) -> tf.Tensor:
-        return self.best_value(self.critic.of_every_choice(self.states(observation)), observation)
