@@ -170,7 +170,7 @@ def saved_spec(folder, spec):
 
 
 def test_minari_gets_no_text_argument_of_a_users_own_environment(tmp_path):
-    own = {"api_key": "hush", "headers": {"hush": 1}, "hosts": [["hush"]], "sizes": [1, 2.5]}
+    own = {"api_key": "hush", "headers": {"key": "hush"}, "hosts": [["hush"]], "sizes": [1, 2.5]}
     wrappers = (
         WrapperSpec("Login", "shop:Login", {"password": "hush", "tries": 3}),
         WrapperSpec("Filter", "gymnasium.wrappers:FilterObservation", {"filter_keys": ["x"]}),
@@ -178,10 +178,7 @@ def test_minari_gets_no_text_argument_of_a_users_own_environment(tmp_path):
     spec = EnvSpec("Shop-v0", "shop:Shop", kwargs=own, additional_wrappers=wrappers)
     saved = EnvSpec.from_json(saved_spec(tmp_path / "own", spec))
     assert saved.kwargs == {"api_key": None, "headers": None, "hosts": None, "sizes": [1, 2.5]}
-    assert [each.kwargs for each in saved.additional_wrappers] == [
-        {"password": None, "tries": 3},
-        {"filter_keys": ["x"]},
-    ]
+    assert [each.kwargs for each in saved.additional_wrappers] == [None, {"filter_keys": ["x"]}]
     stock = gymnasium.make("FrozenLake-v1", map_name="8x8").spec
     assert EnvSpec.from_json(saved_spec(tmp_path / "stock", stock)).kwargs == {"map_name": "8x8"}
     assert saved_spec(tmp_path / "factory", EnvSpec("Shop-v0", gymnasium.Env)) is None

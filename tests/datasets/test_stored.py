@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from tests.toys import ROOT
-from tfrl import load_dataset
+from tfrl import InputError, load_dataset
 from tfrl.spaces.spaces import Spaces
 
 STORED = ROOT / "tests/stored"
@@ -65,6 +65,13 @@ def test_labels_masks_and_probabilities_open_whole(suffix):
     assert dataset.action_space.labels == ["open", "shut", "wait"]
     if suffix:
         assert dataset.columns["observations"][1] == "observations.sky"
+
+
+@pytest.mark.parametrize("name", ["labelled.npz", "labelled"])
+def test_saved_labels_are_not_taken_for_others(name):
+    assert len(load_dataset(STORED / "2" / name, action_labels="open,shut,wait")) == 3
+    with pytest.raises(InputError, match=r"saved in .*'open', 'shut'.*gives .*'shut', 'open'"):
+        load_dataset(STORED / "2" / name, action_labels="shut,open,wait")
 
 
 def test_an_agent_writes_the_same_spaces_and_orders_its_inputs_as_before():

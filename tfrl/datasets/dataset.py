@@ -43,8 +43,8 @@ class Dataset:
         action_probabilities: [N] float64, the chance that the logging policy gave the logged
             action. For a Box it is a density, in the log's own units.
         has_rewards: false for demonstrations, whose `rewards` are zeros that mean nothing.
-        episode_returns: each logged episode's return, by default the sum of its `rewards`. A log's
-            own also counts a last step that lacks its next observation and so is no transition.
+        episode_returns: each episode's return, by default the sum of its `rewards`. A reader also
+            counts a last step that is no transition, for lack of a next observation.
         columns: the names of the columns that were read, by role.
         notes: what the reader had to assume, for `describe`.
     """
@@ -214,7 +214,7 @@ def sum_by_episode(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def abbreviate(names: Sequence[str], separator: str = ", ", most: int = 12) -> str:
-    # Quoted, a column's name cannot be taken for an argument's.
+    # A command shows `name` as a flag, unless it is quoted.
     names = [repr(name) if "`" in name else name for name in names]
     if len(names) > most:
         names = [*names[: most - 2], f"({len(names) - most + 1} more)", names[-1]]
@@ -222,7 +222,7 @@ def abbreviate(names: Sequence[str], separator: str = ", ", most: int = 12) -> s
 
 
 def _invalid(values: np.ndarray, leaf: LeafSpace) -> np.ndarray:
-    """Which elements `leaf` cannot hold. Floats may pass its bounds, as environments' own do."""
+    """Which elements `leaf` cannot hold. Floats may pass its bounds, as many observations do."""
     dtype: np.dtype = np.dtype(leaf.dtype)
     if dtype.kind == "f":
         largest = np.finfo(dtype).max

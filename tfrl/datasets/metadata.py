@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.table.spaces import LoadOptions, all_labels
 from tfrl.errors import InputError
 from tfrl.migrations.dataset_1 import upgrade_space
 from tfrl.runtime import json_text
@@ -45,7 +46,7 @@ def write_metadata(dataset: Dataset, *, with_returns: bool = True) -> str:
     )
 
 
-def read_metadata(texts: Mapping[str, str | bytes | None]) -> Metadata | None:
+def read_metadata(texts: Mapping[str, str | bytes | None], options: LoadOptions) -> Metadata | None:
     """The metadata of several files' rows together, if tfrl saved them all. `texts` is by file."""
     saved = [_parse(source, text) for source, text in texts.items() if text]
     if len(saved) < len(texts):
@@ -53,6 +54,12 @@ def read_metadata(texts: Mapping[str, str | bytes | None]) -> Metadata | None:
     spaces = [(each.observation_space, each.action_space) for each in saved]
     if others := [pair for pair in spaces if pair != spaces[0]]:
         raise InputError(f"the files were saved in different spaces, {spaces[0]} and {others[0]}")
+    # The files hold labels' numbers, which must mean the same in the given spaces.
+    for own, given in zip(
+        spaces[0], (options.observation_space, options.action_space), strict=True
+    ):
+        if all_labels(own) and all_labels(given) not in ({}, all_labels(own)):
+            raise InputError(f"{min(texts)} was saved in {own}, but {options.source} gives {given}")
     returns = [each.episode_returns for each in saved]
     joined = np.concatenate(returns).tolist() if all(returns) else []
     return Metadata(*spaces[0], sum(each.transitions for each in saved), joined)

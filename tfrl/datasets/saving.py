@@ -83,9 +83,8 @@ def _columns(dataset: Dataset, flat: bool) -> dict[str, np.ndarray]:
         space = dataset.action_space if role == "actions" else dataset.observation_space
         for keys, names in column_names(role, space, flat=flat).items():
             array = pick(getattr(dataset, role), keys)
-            columns.update(
-                zip(names, array.reshape(len(array), -1).T if flat else [array], strict=True)
-            )
+            parts = array.reshape(len(array), -1).T if flat else [array]
+            columns.update(zip(names, parts, strict=True))
     if dataset.has_rewards:
         columns["rewards"] = dataset.rewards
     columns |= {"terminals": dataset.terminated, "timeouts": dataset.truncated}

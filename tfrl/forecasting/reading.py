@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import warnings
 from pathlib import Path
 
@@ -89,7 +90,7 @@ def _find_times(table: Table, series: str, rows: int) -> tuple[str | None, np.nd
 def _count_dated_rows(table: Table, clock: str, times: np.ndarray) -> int:
     """The rows above any closing ones that have a word, or nothing, in place of a time."""
     count, text = len(times), table.text(clock)
-    while np.isnan(times[count - 1]) and not (text[count - 1].as_py() or " ")[0].isdigit():
+    while np.isnan(times[count - 1]) and not re.match(r"\d", text[count - 1].as_py() or ""):
         count -= 1
     return count
 

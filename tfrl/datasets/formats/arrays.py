@@ -140,10 +140,8 @@ def _d3rlpy_episodes(path: Path, layouts: Layouts, count: int) -> Part:
     columns, rows = _episode_columns(lengths, "terminals", read("terminated_0")), int(lengths.sum())
     for name, (shape, dtype) in layouts.items():
         if f"{name}_".startswith(("observations_0_", "actions_0_", "rewards_0_")):
-            size = rows * math.prod(shape[1:]) * dtype.itemsize
-            columns.append(
-                LazyColumn(name.replace("_0", "", 1), size, functools.partial(read, name))
-            )
+            size, joined = rows * math.prod(shape[1:]) * dtype.itemsize, name.replace("_0", "", 1)
+            columns.append(LazyColumn(joined, size, functools.partial(read, name)))
     action_type = None
     # d3rlpy itself takes one column of whole numbers for choices, whatever their dtype.
     if math.prod(layouts["actions_0"][0][1:]) == 1:

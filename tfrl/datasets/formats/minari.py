@@ -1,5 +1,6 @@
 """Minari's datasets: folders of episodes, each with one more observation than it has steps."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -8,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import h5py
 import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
@@ -15,12 +17,12 @@ from gymnasium.envs.registration import EnvSpec
 from tfrl.datasets.dataset import Dataset, any_in_row, check_action_space
 from tfrl.datasets.formats.arrays import new_hdf5
 from tfrl.datasets.metadata import METADATA, read_metadata, write_metadata
-from tfrl.datasets.table.spaces import LoadOptions, check_scale, fit_actions
+from tfrl.datasets.table.spaces import LoadOptions, all_labels, check_scale, fit_actions
 from tfrl.datasets.table.table import check_memory, reading
-from tfrl.envs import ids
+from tfrl.envs import trust
+from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 from tfrl.runtime import extras, json_text
-from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import MASK, Nested, flat_size, leaves, map_leaves, pick
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
@@ -54,19 +56,19 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
         for key in ("observation_space", "action_space", "env_spec", "eval_env_spec"):
             json_text.parse(fields.get(key) or "{}")  # Minari would parse them at any depth.
         source = require_minari().MinariDataset(folder)
-        check_action_space(source.action_space)
-        spaces = [source.observation_space, source.action_space]
-        parts = [*leaves(spaces[0]).values(), spaces[1]]
+        observation_space, action_space = source.observation_space, source.action_space
+        check_action_space(action_space)
+        parts = [*leaves(observation_space).values(), action_space]
         step_size = sum(flat_size(leaf) * np.dtype(leaf.dtype).itemsize for leaf in parts)
         rows = source.total_steps + source.total_episodes
         check_memory(folder, rows * step_size, rows)
         episodes = [episode for episode in source.iterate_episodes() if len(episode)]
-    if metadata := read_metadata({str(folder): fields.get(METADATA)}):
-        for i, saved in enumerate([metadata.observation_space, metadata.action_space]):
-            if any(map(labels_by_part, leaves(saved).values())):  # Minari's spaces have no labels.
-                spaces[i] = saved
+    metadata = read_metadata({str(folder): fields.get(METADATA)}, options)
+    # Minari's own spaces have no labels.
+    if metadata and (all_labels(metadata.observation_space) or all_labels(metadata.action_space)):
+        observation_space, action_space = metadata.observation_space, metadata.action_space
     try:
-        dataset = _join(episodes, spaces[0], spaces[1], options)
+        dataset = _join(episodes, observation_space, action_space, options)
     except ValueError as error:
         raise InputError(f"{folder}: {error}") from error
     return metadata.restore_returns(dataset) if metadata else dataset
@@ -76,8 +78,6 @@ def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> No
     """Minari's own writers work only under its root folder, and crash on a full disk."""
     minari, space = require_minari(), dataset.observation_space
     ends = dataset.terminated | dataset.truncated
-    # For each name, the value before an episode's first step and those after each step.
-    framed = {}
     for keys in leaves(space):
         current, following = pick(dataset.observations, keys), pick(dataset.next_observations, keys)
         if (breaks := any_in_row(following[:-1] != current[1:]) & ~ends[:-1]).any():
@@ -85,26 +85,11 @@ def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> No
                 f"Minari stores unbroken episodes, but transition {breaks.argmax()} does not lead "
                 "to the one after it; save as .npz, .h5 or .parquet"
             )
-        groups = (f"_index_{key}" if isinstance(key, int) else key for key in keys)
-        framed["/".join(["observations", *groups])] = current, following
-    if dataset.action_masks is not None and dataset.next_action_masks is not None:
-        masks = dataset.action_masks, dataset.next_action_masks
-        framed[f"infos/{MASK}"] = masks[0].astype(np.int8), masks[1].astype(np.int8)
-
-    (folder / "data").mkdir(parents=True)
-    with new_hdf5(folder / "data" / "main_data.hdf5") as file:
+    (data := folder / "data").mkdir(parents=True)
+    with new_hdf5(data / "main_data.hdf5") as file:
         for number, (start, stop) in enumerate(itertools.pairwise([0, *np.flatnonzero(ends) + 1])):
-            episode = file.create_group(f"episode_{number}")
-            episode.attrs.update(id=number, total_steps=stop - start)
-            episode.create_group("infos")
-            for name, (before, after) in framed.items():
-                episode[name] = np.concatenate([before[start:stop], after[stop - 1 : stop]])
-            episode["actions"] = dataset.actions[start:stop]
-            episode["rewards"] = dataset.rewards[start:stop]
-            episode["terminations"] = dataset.terminated[start:stop]
-            episode["truncations"] = dataset.truncated[start:stop]
-            if (chances := dataset.action_probabilities) is not None:
-                episode["infos"][_PROBABILITY] = np.r_[1.0, chances[start:stop]]
+            _store(file, f"episode_{number}", _episode(dataset, slice(start, stop)))
+            file[f"episode_{number}"].attrs.update(id=number, total_steps=stop - start)
 
     name = re.sub(r"[^-\w]", "_", folder.name)
     fields = {
@@ -112,42 +97,60 @@ def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> No
         "minari_version": minari.__version__,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "dataset_size": round((folder / "data" / "main_data.hdf5").stat().st_size / 1e6, 1),
+        "dataset_size": round((data / "main_data.hdf5").stat().st_size / 1e6, 1),
         "total_episodes": int(ends.sum()),
         "total_steps": len(dataset),
         "observation_space": minari.serialization.serialize_space(space),
         "action_space": minari.serialization.serialize_space(dataset.action_space),
         METADATA: write_metadata(dataset),
     }
-    if env_spec and isinstance(env_spec.entry_point, str):
-        fields["env_spec"] = _without_secrets(env_spec).to_json()
-    (folder / "data" / "metadata.json").write_text(json.dumps(fields))
+    if env_spec:
+        with contextlib.suppress(TypeError, ValueError):  # JSON cannot hold a class or an object.
+            fields["env_spec"] = _without_secrets(env_spec).to_json()
+    (data / "metadata.json").write_text(json.dumps(fields))
+
+
+def _episode(dataset: Dataset, rows: slice) -> dict[str, Nested]:
+    def with_final(current: np.ndarray, following: np.ndarray) -> np.ndarray:
+        return np.concatenate([current[rows], following[rows][-1:]])
+
+    infos = {}
+    if dataset.action_masks is not None and dataset.next_action_masks is not None:
+        infos[MASK] = with_final(dataset.action_masks, dataset.next_action_masks).astype(np.int8)
+    if dataset.action_probabilities is not None:
+        infos[_PROBABILITY] = np.r_[1.0, dataset.action_probabilities[rows]]
+    seen = dataset.observations, dataset.next_observations
+    return {
+        "observations": map_leaves(with_final, dataset.observation_space, *seen),
+        "actions": dataset.actions[rows],
+        "rewards": dataset.rewards[rows],
+        "terminations": dataset.terminated[rows],
+        "truncations": dataset.truncated[rows],
+        "infos": infos,
+    }
+
+
+def _store(group: h5py.Group, name: str, value: Nested) -> None:
+    if isinstance(value, tuple):
+        value = {f"_index_{i}": part for i, part in enumerate(value)}
+    if isinstance(value, dict):
+        inner = group.create_group(name)
+        for key, part in value.items():
+            _store(inner, str(key), part)
+    else:
+        group[name] = value
 
 
 def _without_secrets(spec: EnvSpec) -> EnvSpec:
-    """A text argument of a user's own environment or wrapper may be a key, so it becomes None."""
-
-    def public(arguments: dict[str, Any] | None, is_stock: bool) -> Any:
-        return arguments and {
-            name: value if _is_plain(value, is_stock) else None for name, value in arguments.items()
-        }
-
+    """A text argument of a user's own environment or wrapper may be a password."""
+    hidden = dict.fromkeys(trust.private_arguments(EnvConfig(spec.id, spec.kwargs)))
     wrappers = tuple(
-        dataclasses.replace(
-            each, kwargs=public(each.kwargs, each.entry_point.startswith("gymnasium."))
-        )
+        dataclasses.replace(each, kwargs=None)
+        if trust.holds_text(each.kwargs) and not trust.is_harmless(each.entry_point)
+        else each
         for each in spec.additional_wrappers
     )
-    kwargs = public(spec.kwargs, ids.is_stock(spec.id))
-    return dataclasses.replace(spec, kwargs=kwargs, additional_wrappers=wrappers)
-
-
-def _is_plain(value: object, may_be_text: bool) -> bool:
-    """Whether JSON can hold `value`."""
-    if isinstance(value, list | tuple | dict):
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        return all(_is_plain(part, may_be_text) for part in parts)
-    return isinstance(value, int | float | None) or (may_be_text and isinstance(value, str))
+    return dataclasses.replace(spec, kwargs=spec.kwargs | hidden, additional_wrappers=wrappers)
 
 
 def _join(
@@ -184,9 +187,7 @@ def _join(
         check_scale("observations", current, space, options.source)
     if (wrong := any_in_row(~np.isfinite(actions))).any():
         raise InputError(f"actions, row {wrong.argmax()} (from 0): not finite")
-    action_space, actions, notes = fit_actions(
-        actions.reshape(len(actions), -1), options, stored_actions
-    )
+    action_space, actions, notes = fit_actions(actions, options, stored_actions)
     return Dataset(
         observations=current,
         actions=actions,

@@ -15,7 +15,8 @@ from tfrl.datasets.table.table import LazyColumn, Part
 def read_parquet(path: Path) -> Part:
     with pq.ParquetFile(path) as file:
         schema, footer = file.schema_arrow, file.metadata
-    sizes = dict.fromkeys(schema.empty_table().flatten().column_names, 0)
+    names = schema.empty_table().flatten().column_names
+    sizes = dict.fromkeys(names, 0)
     for group in map(footer.row_group, range(footer.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
             name = chunk.path_in_schema
@@ -31,22 +32,13 @@ def read_parquet(path: Path) -> Part:
             return file.read([name]).flatten().column(0)
 
     # LeRobot keeps a camera's frame as a struct: an encoded picture, or a place in a video.
-    cameras = [
-        field.name
-        for field in schema
-        if field.name.startswith("observation.") and f"{field.name}.path" in sizes
-    ]
-    return Part(
-        str(path),
-        footer.num_rows,
-        [
-            LazyColumn(name, sizes[name], functools.partial(read, name))
-            for name in schema.empty_table().flatten().column_names
-            if name.rpartition(".")[0] not in cameras
-        ],
-        metadata=(schema.metadata or {}).get(METADATA.encode()),
-        notes=[f"{name!r} holds encoded pictures, and was left out" for name in cameras],
-    )
+    cameras = [name for name in schema.names if f"{name}.path" in sizes]
+    cameras = [name for name in cameras if name.startswith("observation.")]
+    names = [name for name in names if name.rpartition(".")[0] not in cameras]
+    columns = [LazyColumn(name, sizes[name], functools.partial(read, name)) for name in names]
+    metadata = (schema.metadata or {}).get(METADATA.encode())
+    notes = [f"{name!r} holds encoded pictures, and was left out" for name in cameras]
+    return Part(str(path), footer.num_rows, columns, metadata, notes=notes)
 
 
 def write_parquet(path: Path, columns: Mapping[str, np.ndarray], metadata: str) -> None:

@@ -99,10 +99,8 @@ def _steps(batch: Record) -> Iterator[Record]:
 def _columns(name: str, cells: pd.Series) -> Iterator[LazyColumn]:
     first = cells.iloc[0] if len(cells) else 0
     if isinstance(first, dict):
-        inner = pd.DataFrame(
-            [cell if isinstance(cell, dict) else {} for cell in cells], dtype=object
-        )
-        for key, values in inner.items():
+        dicts = [cell if isinstance(cell, dict) else {} for cell in cells]
+        for key, values in pd.DataFrame(dicts, dtype=object).items():
             yield from _columns(f"{name}.{key}", values)
     else:
         size = 8 * len(first) if isinstance(first, list) else getattr(first, "nbytes", 8)

@@ -1,7 +1,10 @@
 """CSV files and workbooks: cells of text below a header, perhaps with a title and totals.
 
-pyarrow splits a CSV file. The delimiter and the header are found here, from the names that are
-sought, because the libraries that guess them misread files in silence (docs/datasets.md).
+pyarrow splits a CSV file, and the names that are sought find its delimiter and header. The
+libraries' own guesses are not safe: DuckDB 2.0, pandas 3.1 and pyarrow 27 all take a total for
+data and a title for the header, and none finds a decimal comma. DuckDB also drops the rows above
+a wider one, rounds a fraction that comes after many whole numbers, and takes [1] in a path for a
+glob, all in silence.
 """
 
 import contextlib
@@ -188,9 +191,8 @@ def _as_part(
         if name not in ("", METADATA)
     ]
     metadata = pc.max(table[METADATA]).as_py() if METADATA in table.column_names else None
-    return Part(
-        source, len(table), columns, metadata, None, rows[filled][: len(table)], parse, notes
-    )
+    rows = rows[filled][: len(table)]
+    return Part(source, len(rows), columns, metadata, row_numbers=rows, parse=parse, notes=notes)
 
 
 def _summary_label(table: pa.Table, parse: Callable[[pa.Array], np.ndarray]) -> str | None:

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import RowError, check_probabilities, choice_places, count_choices
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table.log import Log
+from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import PROBABILITY_ROLES
 from tfrl.datasets.table.spaces import fit_actions, is_integral, sorted_labels
 from tfrl.errors import InputError, argument
@@ -17,7 +17,7 @@ _GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_lab
 class Actions:
     """`values` has a row for each of the table's. A final observation's row holds a filler."""
 
-    def __init__(self, log: Log, stored: spaces.Space | None) -> None:
+    def __init__(self, log: RoleColumns, stored: spaces.Space | None) -> None:
         """`stored` is the space that tfrl saved with the file."""
         self._log, self._known = log, log.options.action_space or stored
         columns, steps = log.columns["actions"], ~log.final
@@ -98,9 +98,7 @@ class Actions:
         if self._known is None:
             taken = [(each.labels, np.unique(each.values[~log.final])) for each in columns]
             labels = [sorted_labels([texts[int(i)] for i in used]) for texts, used in taken]
-            return (
-                LabelledDiscrete(labels[0]) if len(labels) == 1 else LabelledMultiDiscrete(labels)
-            )
+            return LabelledMultiDiscrete(labels) if labels[1:] else LabelledDiscrete(labels[0])
         if len(labels_by_part(self._known)) != len(columns):
             raise InputError(
                 f"the actions are text, such as {columns[0].labels[0]!r}, but {log.options.source} "

@@ -104,22 +104,22 @@ def _parse(texts: pa.Array, mark: str | None, semicolons: bool) -> np.ndarray:
     points_are_decimal = mark == "." or (mark is None and not semicolons)
     if points_are_decimal and (plain := _cast(texts)) is not None:
         return plain
-
     if (mark := decimal_mark(texts) or mark) is None:
         problem = (
             "may have a decimal mark or a thousands separator; save the file with commas between "
             "cells, decimal points and no thousands separators"
         )
         _refuse(texts, matches(texts, _EITHER_MARK) & (semicolons | matches(texts, ",")), problem)
-        mark = "."
+    return _parse_formatted(texts, mark or ".")
+
+
+def _parse_formatted(texts: pa.Array, mark: str) -> np.ndarray:
+    """The slow path: decimal commas, grouped digits, TRUE and FALSE, and words for a gap."""
     other = _OTHER_MARK[mark]
+    separator = f"[{other}{_SPACERS}]"
     tidy = pc.replace_substring(pc.utf8_ltrim(pc.utf8_lower(texts), "+"), "\u2212", "-")
-    if (
-        grouped := matches(tidy, rf"^-?[1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{3}})+([{mark}]\d*)?$")
-    ).any():
-        tidy = pc.if_else(
-            grouped, pc.replace_substring_regex(tidy, f"[{other}{_SPACERS}]", ""), tidy
-        )
+    if (grouped := matches(tidy, rf"^-?[1-9]\d{{0,2}}({separator}\d{{3}})+([{mark}]\d*)?$")).any():
+        tidy = pc.if_else(grouped, pc.replace_substring_regex(tidy, separator, ""), tidy)
     problem = f"is not a number in a column whose decimal mark is {mark!r}"
     _refuse(texts, matches(tidy, rf"\d[{other}]|[{other}]\d"), problem)
     words = pa.array(_WORDS.values(), tidy.type).take(pc.index_in(tidy, pa.array(list(_WORDS))))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.datasets.table.log import Log
 from tfrl.datasets.table.ordering import Order
+from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import END_FLAGS
 from tfrl.errors import InputError
 
@@ -19,7 +19,7 @@ class EpisodeEnds(NamedTuple):
     gaps: np.ndarray  # The episode goes on after this row, but its next step is missing.
 
 
-def find_episode_ends(log: Log, order: Order, jumps: np.ndarray | None) -> EpisodeEnds:
+def find_episode_ends(log: RoleColumns, order: Order, jumps: np.ndarray | None) -> EpisodeEnds:
     """In a log with next observations, `jumps` are the rows that do not lead to the next row."""
     final, time_limit = log.final[order.rows], log.options.time_limit
     marked = order.episode_ends.copy()  # The ends that the log itself shows.
@@ -73,16 +73,14 @@ def find_episode_ends(log: Log, order: Order, jumps: np.ndarray | None) -> Episo
         cuts = (_steps_so_far(ends, counted) % time_limit == 0) & ~ends
         ends |= cuts
         if cuts.any():
-            log.notes.append(
-                f"no column marks time-outs, so episodes were cut every {time_limit} steps"
-            )
+            log.notes.append(f"nothing marks time-outs, so episodes end every {time_limit} steps")
     if not flags and not delimited:
         log.notes.append("no column marks an episode's end, so no step was read as a terminal")
         return EpisodeEnds(ends, np.zeros_like(ends), gaps)
     return EpisodeEnds(ends, _find_terminals(log, flags, marked, ends, counted), gaps)
 
 
-def _drop_early_flags(log: Log, flags: dict[str, np.ndarray], ends: np.ndarray) -> None:
+def _drop_early_flags(log: RoleColumns, flags: dict[str, np.ndarray], ends: np.ndarray) -> None:
     """Some logs raise a flag on each of an episode's last few rows. It ends once, on the last."""
     for role in ("terminals", "done"):
         flag = flags.get(role, ends)
@@ -96,7 +94,7 @@ def _drop_early_flags(log: Log, flags: dict[str, np.ndarray], ends: np.ndarray) 
 
 
 def _find_terminals(
-    log: Log,
+    log: RoleColumns,
     flags: Mapping[str, np.ndarray],
     marked: np.ndarray,
     ends: np.ndarray,

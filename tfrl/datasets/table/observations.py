@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import RowError, abbreviate
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table.log import Column, Log
+from tfrl.datasets.table.role_columns import Column, RoleColumns
 from tfrl.datasets.table.spaces import check_scale, sorted_labels, unflatten_columns
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete, labels_by_part
@@ -17,7 +17,9 @@ from tfrl.spaces.leaves import Nested, flat_size, leaves
 NUMBERS = "numbers"  # The key of the numeric columns, where there is text beside them.
 
 
-def read_observations(log: Log, stored: spaces.Space | None) -> tuple[spaces.Space, Nested, Nested]:
+def read_observations(
+    log: RoleColumns, stored: spaces.Space | None
+) -> tuple[spaces.Space, Nested, Nested]:
     """The space, each row's observation, and its next one, or its own if the log has none."""
     current, following = log.columns["observations"], log.columns.get("next_observations", [])
     given = log.options.observation_space
@@ -35,15 +37,13 @@ def read_observations(log: Log, stored: spaces.Space | None) -> tuple[spaces.Spa
             "the next observations are laid out in other columns than the observations; leave "
             'them out by `columns="next_observations="`'
         )
-    seen = _fill(
-        space, "observations", [current[i] for i in order], np.ones_like(log.final), source
-    )
+    current = [current[i] for i in order]
+    seen = _fill(space, "observations", current, np.ones_like(log.final), source)
     if given not in (None, stored):
         check_scale("observations", seen, space, source)
-    reached = (
-        _fill(space, "next_observations", following, ~log.final, source) if following else seen
-    )
-    return space, seen, reached
+    if not following:
+        return space, seen, seen
+    return space, seen, _fill(space, "next_observations", following, ~log.final, source)
 
 
 def _infer_space(current: list[Column], following: list[Column]) -> tuple[spaces.Space, list[int]]:
@@ -72,7 +72,7 @@ def _infer_leaf(column: Column, following: Sequence[Column]) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, column.values.shape[1:] or (1,), np.float32)
 
 
-def _order_by_keys(log: Log, space: spaces.Space) -> list[int]:
+def _order_by_keys(log: RoleColumns, space: spaces.Space) -> list[int]:
     """The columns in the order of a Dict's keys, where their names tell it."""
     columns = log.columns["observations"]
     listed, widths = list(range(len(columns))), [column.width for column in columns]

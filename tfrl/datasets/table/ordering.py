@@ -8,7 +8,7 @@ import pandas as pd
 
 from tfrl.datasets.dataset import RowError
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table.log import Log
+from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import END_FLAGS, ID_ROLES
 from tfrl.datasets.table.times import CLOCKS, count_skipped, runs_backwards
 from tfrl.errors import InputError, argument
@@ -24,7 +24,7 @@ class Order:
     skipped: np.ndarray  # How many steps are missing before the next row.
 
 
-def order_rows(log: Log) -> Order:
+def order_rows(log: RoleColumns) -> Order:
     streams, episodes = (_ids(log, role) for role in ID_ROLES)
     rows, keys = np.lexsort((episodes, streams)), [role for role in ID_ROLES if role in log]
     stream_ends = np.r_[np.diff(streams[rows]) != 0, True]
@@ -56,7 +56,7 @@ def order_rows(log: Log) -> Order:
     return Order(rows, stream_ends, episode_ends, skipped)
 
 
-def _ids(log: Log, role: str) -> np.ndarray:
+def _ids(log: RoleColumns, role: str) -> np.ndarray:
     """One id a row from all of a role's columns, counted in order of first appearance."""
     ids = np.zeros(len(log.final), np.int32)
     for column in log.columns.get(role, []):
@@ -64,7 +64,9 @@ def _ids(log: Log, role: str) -> np.ndarray:
     return ids
 
 
-def _find_restarts(log: Log, rows: np.ndarray, same: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+def _find_restarts(
+    log: RoleColumns, rows: np.ndarray, same: np.ndarray, flagged: np.ndarray
+) -> np.ndarray:
     """Where steps stop rising, which only a new episode explains."""
     steps, final = log["step"][rows], log.final[rows]
     intervals = np.diff(steps)
@@ -87,7 +89,7 @@ def _find_restarts(log: Log, rows: np.ndarray, same: np.ndarray, flagged: np.nda
     )
 
 
-def _find_gaps(log: Log, rows: np.ndarray, joined: np.ndarray) -> np.ndarray:
+def _find_gaps(log: RoleColumns, rows: np.ndarray, joined: np.ndarray) -> np.ndarray:
     skipped = count_skipped(np.where(joined, np.diff(log["step"][rows]), np.nan))
     # One counter over all the streams skips in each, though no row is missing.
     if not skipped.any() or (np.diff(np.sort(log["step"])) == 1).all():
@@ -102,7 +104,9 @@ def _find_gaps(log: Log, rows: np.ndarray, joined: np.ndarray) -> np.ndarray:
     return skipped
 
 
-def _check_files(log: Log, rows: np.ndarray, joined: np.ndarray, episodes: np.ndarray) -> None:
+def _check_files(
+    log: RoleColumns, rows: np.ndarray, joined: np.ndarray, episodes: np.ndarray
+) -> None:
     """With no steps, an episode goes on into another file only if its id plainly does."""
     crossing = joined & (np.diff(log.table.part_of_row()[rows]) != 0)
     ids = "file"
@@ -119,7 +123,7 @@ def _check_files(log: Log, rows: np.ndarray, joined: np.ndarray, episodes: np.nd
         )
 
 
-def _check_clocks(log: Log, rows: np.ndarray, joined: np.ndarray) -> None:
+def _check_clocks(log: RoleColumns, rows: np.ndarray, joined: np.ndarray) -> None:
     """Refuse the file's order where a column of times, which has no role, speaks against it."""
     used = {name for names in log.names().values() for name in names}
     for name in log.table.names:

@@ -44,8 +44,8 @@ PROBABILITY_ROLES = ("action_probability", "action_log_probability")
 # These name a role only where no other name does.
 _WEAK_NAMES = {"s", "a", "r", "sp", "nextreward", "nextdone", "allactionprobabilities"}
 _ROLE_OF = {normalize(name): role for role, names in KNOWN_NAMES.items() for name in names.split()}
-# `columns` takes any known name for its role. A column named stream may well be a measurement,
-# so it is not a known name.
+# `columns` takes any known name for its role. stream is not a known name, since a column of that
+# name may be a measured flow.
 _ROLE_KEYS = _ROLE_OF | {"stream": "stream", "islast": "episode_ends"}
 # One of several columns that share a role: obs.speed, obs/speed or obs_speed.
 _MEMBER = re.compile(
@@ -146,7 +146,7 @@ def _stem(name: str) -> str:
 def _choose(table: Table, role: str, options: dict[str, list[str]]) -> tuple[str, ...]:
     strong = {key: names for key, names in options.items() if normalize(key) not in _WEAK_NAMES}
     options = strong or options
-    # Two counters, such as a run's steps and an episode's, give the rows the same order.
+    # Of two counters, such as the steps of a run and of an episode, either orders the rows.
     if len(options) > 1 and role != "step":
         raise InputError(
             f"{table.source}: {role} could be {abbreviate(list(options), ' or ')}; say which, as "

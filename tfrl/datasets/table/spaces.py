@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tfrl.datasets.names import Names
 from tfrl.errors import InputError
 from tfrl.spaces.labels import labels_by_part
-from tfrl.spaces.leaves import Nested, assemble, bounds, flat_size, leaves, pick, shape_of
+from tfrl.spaces.leaves import KeyPath, Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 
 # (low, high), each one number or one for each dimension.
 ActionRange = Sequence[ArrayLike]
@@ -25,7 +25,7 @@ _MAX_DISCRETE_ACTIONS = 100_000
 
 @dataclasses.dataclass(frozen=True)
 class LoadOptions:
-    """What the caller knows of a log. `source` names the spaces' owner in messages."""
+    """What the caller knows of a log. `source` is what gave the spaces, in words for a message."""
 
     time_limit: int | None = None
     action_type: str | None = None
@@ -48,9 +48,18 @@ class LoadOptions:
     @functools.cached_property
     def labels(self) -> set[str]:
         """Every label of the given spaces, in lower case."""
-        given = filter(None, [self.observation_space, self.action_space])
-        parts = [labels_by_part(leaf) for space in given for leaf in leaves(space).values()]
-        return {label.casefold() for leaf in parts for part in leaf for label in part}
+        parts = [*all_labels(self.observation_space).values(), *labels_by_part(self.action_space)]
+        return {label.casefold() for part in parts for label in part}
+
+
+def all_labels(space: spaces.Space | None) -> dict[tuple[KeyPath, int], list[str]]:
+    """The labels of each part of each leaf that has them."""
+    by_path = {} if space is None else leaves(space)
+    return {
+        (path, number): labels
+        for path, leaf in by_path.items()
+        for number, labels in enumerate(labels_by_part(leaf))
+    }
 
 
 def fit_actions(
@@ -59,10 +68,11 @@ def fit_actions(
     stored: spaces.Space | None,
     stated_type: str | None = None,
 ) -> tuple[spaces.Space, np.ndarray, list[str]]:
-    """The space of [N, width] actions, the actions in it, and a note if any were clipped.
+    """The space of N actions, the actions in it, and a note if any were clipped.
 
     `stored` and `stated_type` are what the file itself says of its actions.
     """
+    actions = actions.reshape(len(actions), -1)
     space = _choose_action_space(actions, options, stored, stated_type)
     source = "the file" if options.action_range is None else "`action_range`"
     source = source if options.action_space is None else options.source
@@ -97,9 +107,8 @@ def unflatten_columns(
             for block, offset in zip(blocks, offsets, strict=False)
             if offset < stop and offset + block.shape[1] > start
         ]
-        arrays_by_leaf.append(
-            (np.hstack(parts) if len(parts) > 1 else parts[0]).reshape(-1, *shape)
-        )
+        joined = np.hstack(parts) if len(parts) > 1 else parts[0]  # Images are not copied.
+        arrays_by_leaf.append(joined.reshape(-1, *shape))
         start = stop
     return assemble(space, arrays_by_leaf)
 

@@ -37,7 +37,7 @@ class LazyColumn(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """What a format's reader finds in one file, sheet or DataFrame."""
+    """What a reader finds in one file, sheet or DataFrame."""
 
     source: str
     rows: int
@@ -45,7 +45,7 @@ class Part:
     metadata: str | bytes | None = None  # The JSON that tfrl saves with a dataset.
     action_type: str | None = None  # "discrete" or "continuous", if the format says.
     row_numbers: np.ndarray | None = None  # As a spreadsheet shows them, from 1.
-    to_numbers: Callable[[Cells], np.ndarray] = cells.to_numbers
+    parse: Callable[[Cells], np.ndarray] = cells.to_numbers
     notes: Sequence[str] = ()
 
     def read(self, name: str, convert: Callable[[Cells], T]) -> T:
@@ -59,12 +59,12 @@ class Part:
             values = found[0].read()
             if isinstance(values, np.ndarray) and values.dtype.kind in "USO":
                 values = pa.array(values.tolist())
+            if isinstance(values, pa.ChunkedArray):
+                values = values.combine_chunks()
         if not len(values):
             raise InputError(f"{self.source}: column {name!r} has no rows")
         try:
-            return convert(
-                values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-            )
+            return convert(values)
         except CellError as error:
             raise self.cell_error(name, *error.args) from error
 
@@ -111,7 +111,7 @@ class Table:
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as [rows, ...] numbers, with NaN for missing values."""
-        arrays = [part.read(name, part.to_numbers) for part in self.parts]
+        arrays = [part.read(name, part.parse) for part in self.parts]
         for part, array in zip(self.parts, arrays, strict=True):
             if array.shape[1:] != arrays[0].shape[1:]:
                 problem = f"its shape is {array.shape[1:]}, and the first file's is another"

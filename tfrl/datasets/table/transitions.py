@@ -7,9 +7,9 @@ from tfrl.datasets.metadata import Metadata, column_names, read_metadata
 from tfrl.datasets.names import in_order_of
 from tfrl.datasets.table.actions import Actions
 from tfrl.datasets.table.episodes import EpisodeEnds, find_episode_ends
-from tfrl.datasets.table.log import Log
 from tfrl.datasets.table.observations import read_observations
 from tfrl.datasets.table.ordering import order_rows
+from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import SPACE_ROLES, Columns, assign_roles
 from tfrl.datasets.table.spaces import LoadOptions
 from tfrl.datasets.table.table import Table
@@ -18,7 +18,7 @@ from tfrl.spaces.leaves import map_leaves
 
 
 def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset:
-    metadata = read_metadata({part.source: part.metadata for part in table.parts})
+    metadata = read_metadata({part.source: part.metadata for part in table.parts}, options)
     if patterns.keys() & {*SPACE_ROLES, "rewards"}:
         metadata = None  # It describes other columns than the user's.
     roles = assign_roles(table, (_saved_columns(table, metadata) if metadata else {}) | patterns)
@@ -26,7 +26,7 @@ def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset
         if (ordered := in_order_of(known, roles[role])) and ordered != roles[role]:
             patterns = patterns | {role: ordered}
             roles = assign_roles(table, patterns)
-    log = Log(table, roles, patterns, options)
+    log = RoleColumns(table, roles, patterns, options)
     try:
         dataset = _to_dataset(log, metadata)
     except RowError as error:  # From code that sees only arrays, and no file or row number.
@@ -46,7 +46,7 @@ def _saved_columns(table: Table, metadata: Metadata) -> Columns:
     return saved
 
 
-def _to_dataset(log: Log, metadata: Metadata | None) -> Dataset:
+def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
     order, has_next = order_rows(log), "next_observations" in log
     final, jumps = log.final[order.rows], None
     space, seen, reached = read_observations(log, metadata.observation_space if metadata else None)
@@ -54,11 +54,10 @@ def _to_dataset(log: Log, metadata: Metadata | None) -> Dataset:
         jumps = np.zeros_like(final) if metadata else find_jumps(space, seen, reached, order.rows)
     episodes = find_episode_ends(log, order, jumps)
     if (stray := final & ~episodes.ends).any():
-        raise RowError(
-            log.names()["actions"][0], order.rows[stray.argmax()], "the value is missing"
-        )
+        raise RowError(log.name("actions"), order.rows[stray.argmax()], "the value is missing")
     kept, following, ends = _pair_rows(episodes, final, has_next)
     rows, next_rows = order.rows[kept], order.rows[following]
+    reached_in = rows if has_next else next_rows  # The rows that hold the next observations.
 
     actions = Actions(log, metadata.action_space if metadata else None)
     masks = next_masks = None
@@ -80,9 +79,7 @@ def _to_dataset(log: Log, metadata: Metadata | None) -> Dataset:
             observations=map_leaves(lambda array: array[rows], space, seen),
             actions=actions.values[rows],
             rewards=rewards[rows],
-            next_observations=map_leaves(
-                lambda a: a[rows if has_next else next_rows], space, reached
-            ),
+            next_observations=map_leaves(lambda array: array[reached_in], space, reached),
             terminated=episodes.terminated[kept] | (episodes.terminated & final)[following],
             truncated=ends,
             observation_space=space,

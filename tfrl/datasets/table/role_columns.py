@@ -42,7 +42,7 @@ class Column:
         return np.maximum(codes, 0)
 
 
-class Log:
+class RoleColumns:
     """A table's columns by role, with their rows in the table's order.
 
     Attributes:
@@ -61,17 +61,12 @@ class Log:
             try:
                 self.columns[role] = [self._read(role, name) for name in group]
             except InputError as error:
-                # Unless the user named it, a column called step may hold phases, such as "heat".
-                is_phase = role == "step" and self._words(group[0]) is not None
-                is_phase = is_phase and bool(np.isnan(table.dates(group[0])).all())
-                if role in named or not (is_phase or role in roles.PROBABILITY_ROLES):
+                if role in named or not self._is_dispensable(role, group[0]):
                     raise
                 self.notes.append(f"a column was not read as {role}: {error}")
         self._check_shapes()
         of_step = self.columns["actions"] + self.columns.get("rewards", [])
-        self.final = np.logical_and.reduce(
-            [~any_in_row(~np.isnan(each.values)) for each in of_step]
-        )
+        self.final = ~np.any([any_in_row(~np.isnan(each.values)) for each in of_step], axis=0)
         if "final_rows" in self:
             self._add_final_rows()
         self._check_cells()
@@ -110,6 +105,12 @@ class Log:
             return self._as_labels(name, text)
         return Column(name, numbers)
 
+    def _is_dispensable(self, role: str, name: str) -> bool:
+        """Whether a column of a known name may hold something else, as step may hold phases."""
+        if role == "step":
+            return self._words(name) is not None and bool(np.isnan(self.table.dates(name)).all())
+        return role in roles.PROBABILITY_ROLES
+
     def _words(self, name: str) -> pa.DictionaryArray | None:
         """A column's text, unless a cell starts as a number does: a typo must not make labels."""
         try:
@@ -131,31 +132,24 @@ class Log:
             key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
             other = spellings.setdefault(key, label)
             if len(pair := {label.casefold(), other.casefold()}) > 1 and pair - self.options.labels:
-                problem = (
-                    f"{label!r} and {other!r} may be one label; spell them alike, or rename one"
-                )
+                problem = f"{label!r} and {other!r} may be one label; respell one of them"
                 raise self.table.cell_error(name, np.argmax(codes == code), problem)
         return Column(name, codes.astype(np.float64), labels)
 
     def _add_final_rows(self) -> None:
         """In RLDS, is_last marks a final observation, whose action and reward are padding."""
-        last, name, named = (
-            self["final_rows"] == 1,
-            self.name("final_rows"),
-            "final_rows" in self.named,
-        )
-        others = {normalize(name) for group in self.names().values() for name in group}
-        paid = "rewards" not in self or np.nan_to_num(self["rewards"][last]).any()
-        is_rlds = "next_observations" not in self and (
-            others & {"isfirst", "isterminal"} or not paid
-        )
-        if is_rlds and not named and (last & ~self.final).any():
+        last, name = self["final_rows"] == 1, self.name("final_rows")
+        used = {normalize(name) for group in self.names().values() for name in group}
+        unpaid = "rewards" in self and not np.nan_to_num(self["rewards"][last]).any()
+        is_rlds = "next_observations" not in self and (used & {"isfirst", "isterminal"} or unpaid)
+        if "final_rows" in self.named:
+            self.final |= last
+        elif is_rlds and (last & ~self.final).any():
+            self.final |= last
             self.notes.append(
                 f"the action and reward of each {name} row were left out as padding, as in RLDS; "
                 f"{argument('columns', f'episode_ends={name}')} reads them as a step"
             )
-        if is_rlds or named:
-            self.final |= last
 
     def _check_shapes(self) -> None:
         first = self.columns["rewards" if "rewards" in self else "actions"][0]
@@ -175,16 +169,14 @@ class Log:
             for column in group:
                 array = column.values
                 if role in (*roles.END_FLAGS, "episode_starts", *roles.MASK_ROLES):
-                    wrong, problem = (array != 0) & (array != 1), "is not 0, 1, true or false"
+                    wrong, fault = (array != 0) & (array != 1), "is not 0, 1, true or false"
                 elif array.dtype.kind == "f" and role not in roles.PROBABILITY_ROLES:
                     wrong = ~(np.abs(array) <= np.finfo(np.float32).max)
-                    problem = "is not finite as a float32"
+                    fault = "is not finite as a float32"
                 else:
                     continue
                 if (rows := any_in_row(wrong) & (~self.final | (role == "observations"))).any():
                     row = rows.argmax()
                     value = np.ravel(array[row])[np.argmax(wrong[row])]
-                    problem = (
-                        "the value is missing or NaN" if np.isnan(value) else f"{value} {problem}"
-                    )
-                    raise self.table.cell_error(column.name, row, problem)
+                    found = "the value is missing or NaN" if np.isnan(value) else f"{value} {fault}"
+                    raise self.table.cell_error(column.name, row, found)
