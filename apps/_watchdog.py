@@ -1,7 +1,7 @@
 """Ends a command that has been told twice to stop, and still has not.
 
 A simulator that hangs in compiled code keeps Python's signal handlers, and its threads, from
-running. So this is a process, which learns of each signal through the wake-up descriptor.
+running. So the watchdog is another process, which reads each signal from `signal.set_wakeup_fd`.
 """
 
 import contextlib
@@ -19,7 +19,11 @@ _PATIENCE_SECONDS = 3
 
 @contextlib.contextmanager
 def watched(numbers: Collection[int], echo_seconds: float) -> Iterator[None]:
-    """Signals within `echo_seconds` of the first do not count as a second."""
+    """Watch for the signals in `numbers`.
+
+    A terminal and a launcher may both pass on one Ctrl-C, so a signal within `echo_seconds` of the
+    first does not count as a second.
+    """
     if os.name != "posix" or threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -14,7 +14,7 @@ _HELD_AS = {tf.int32: tf.int64, tf.bool: tf.uint8}
 class Buffer:
     """A variable that is read and written in `dtype`, whatever dtype it is held in.
 
-    `used_rows` says how many of a table's first rows have been written, and so need saving.
+    `used_rows` gives the number of leading rows that have been written. A checkpoint saves those.
     """
 
     def __init__(self, initial: tf.Tensor, used_rows: Callable[[], int] | None = None) -> None:
@@ -46,5 +46,5 @@ def widened(dtype: tf.DType) -> tf.DType:
 
 
 def within(folder: str, named: Mapping[str, _Part]) -> dict[str, _Part]:
-    """The same parts, each named "folder/name"."""
+    """Prefix each name with "folder/", as a checkpoint names the state of a nested object."""
     return {f"{folder}/{name}": part for name, part in named.items()}

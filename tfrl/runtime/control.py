@@ -31,7 +31,10 @@ def is_fusing() -> bool:
 
 
 def fused(step: Callable[[], Nest]) -> Nest:
-    """Call `step`, which is many small ops that gain from XLA even where the networks do not."""
+    """Call `step`, as an XLA program of its own if the graph is traced under `fusing`.
+
+    A step of many small ops gains from XLA even where the networks around it do not.
+    """
     if not is_fusing():
         return step()
     token = _FUSING.set(False)

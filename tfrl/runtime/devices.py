@@ -12,7 +12,7 @@ from tfrl.errors import InputError
 from tfrl.runtime import extras
 
 CHOICES = ("auto", "cpu", "gpu")
-# A loop of small kernels is bound by launching them. With these, XLA launches it as one CUDA graph.
+# A loop of small kernels spends its time launching them. With these flags it is one CUDA graph.
 COMMAND_BUFFERS = (
     "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL "
     "--xla_gpu_graph_min_graph_size=1"

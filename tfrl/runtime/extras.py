@@ -7,10 +7,7 @@ from tfrl.errors import MissingExtraError
 
 
 def install_command(extra: str) -> str:
-    """Asks pip for `extra` of the tfrl that is installed, however it was installed.
-
-    pip finds that tfrl itself is there already, and adds only what is missing.
-    """
+    """It suits a checkout too: pip keeps the installed tfrl, and adds only the extra's packages."""
     return f'pip install "tfrl[{extra}]"'
 
 

@@ -8,8 +8,8 @@ import psutil
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")
-# By the controller's name, which cgroup v2 leaves empty: the files of the limit and of the usage,
-# and the prefix of the statistics that include a group's children.
+# For cgroup v2 (whose controller has no name) and v1: the file of the limit, the file of the usage,
+# and the prefix of the keys in memory.stat that count a group's children too.
 _LAYOUTS = {
     "": ("memory.max", "memory.current", ""),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),

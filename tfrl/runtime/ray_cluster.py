@@ -14,7 +14,7 @@ from tfrl.errors import InputError
 from tfrl.runtime import extras
 
 LOOPBACK = "127.0.0.1"
-# Only small messages are passed. Ray would otherwise set aside 30% of the memory.
+# tfrl passes only small messages, and Ray would otherwise set aside 30% of the memory for them.
 _OBJECT_STORE_BYTES = 200 * 2**20
 # Outside its single-machine mode, Ray swaps 127.0.0.1 for an address that it finds by a socket to
 # a public DNS server. It reads this switch as it is first imported.
@@ -88,7 +88,7 @@ def joined(
 
 
 def _require_listening(address: str) -> None:
-    """Ray itself retries for minutes."""
+    """Refuse a wrong address at once, where Ray itself would retry for minutes."""
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal() or int(port) >= 2**16:
         raise InputError(f"`address` takes HOST:PORT or auto, not {address!r}.")

@@ -53,7 +53,7 @@ def connected(resources: Resources) -> Iterator[int]:
 
 
 def concurrency(resources: Resources, nodes: list[dict[str, float]]) -> int:
-    """Refuses a trial that fits no node, for which Tune would wait for ever."""
+    """How many trials fit on `nodes`. If none does, Tune would wait for ever, so refuse."""
     if resources.address and resources.workers:
         # A cluster may grow to meet the demand.
         return resources.workers

@@ -57,7 +57,7 @@ class Worker(tune.Trainable):
         except TfrlError as error:
             failure = str(error)
         except Exception as error:
-            # Such as a fault in the user's environment, which a retry would only repeat.
+            # Reported and not raised: a retry would only repeat a fault in the user's code.
             failure = f"{type(error).__name__}: {error}"
         keras.utils.clear_session()
         return {"done": True, "failure": failure}
@@ -116,7 +116,7 @@ class Dispatcher(tune.search.Searcher):
 
 
 class StopOnSignal(tune.Callback):
-    """Raises between Tune's steps, where Ray cannot swallow or replace the exception."""
+    """Turns a signal into an exception between Tune's steps, where Ray cannot swallow it."""
 
     def __init__(self) -> None:
         self._signal = 0

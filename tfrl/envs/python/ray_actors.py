@@ -118,7 +118,7 @@ class _ActorGroup:
 
         self._ray, self._job = ray, job
         self._shares = shares(count, workers or max(int(ray.cluster_resources().get("CPU", 0)), 1))
-        # They claim no core, or validation's actors would wait for ever behind training's.
+        # If actors claimed cores, validation's would wait for ever for those that training's hold.
         remote = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")
         self._actor_class: Nested = remote(EnvironmentWorker)
         self._actors = [self._start(rows) for rows in self._shares]
@@ -180,9 +180,8 @@ class _ActorGroup:
         self._ray.kill(self._actors[index])
         self._actors[index] = actor = self._start(rows)
         if self._method == "step":
-            call = actor.run.remote(
-                "take_over", (self._info_keys, int(self._seeds.integers(2**31)))
-            )
+            seed = int(self._seeds.integers(2**31))
+            call = actor.run.remote("take_over", (self._info_keys, seed))
         else:
             actor.run.remote("track_info", (self._info_keys,))
             call = actor.run.remote(self._method, self._arguments)

@@ -6,10 +6,12 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import warnings
 import weakref
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -39,7 +41,8 @@ class _Relay:
         ours, theirs = socket.socketpair()
         # TensorFlow would otherwise announce oneDNN once more, on this process's terminal.
         variables = {"TF_ENABLE_ONEDNN_OPTS": "0", **os.environ}
-        variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        # A local Ray's workers inherit this, and so may a simulator that runs another Python.
+        variables["PYTHONPATH"] = os.pathsep.join(_folders_outside_python())
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _RELAY_PROGRAM.format(descriptor=theirs.fileno())],
@@ -70,6 +73,13 @@ class _Relay:
         if not succeeded:
             raise remote_errors.unpack(answer, "Ray's driver")
         return answer
+
+
+def _folders_outside_python() -> list[str]:
+    """The part of the import path that a new process of this Python would not find by itself."""
+    folders = [Path(folder).absolute() for folder in sys.path]
+    standard = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+    return [str(each) for each in folders if not any(map(each.is_relative_to, standard))]
 
 
 def _end(process: subprocess.Popen, connection: Connection, owner: int) -> None:

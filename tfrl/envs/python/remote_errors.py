@@ -10,7 +10,7 @@ from tfrl.errors import TfrlError
 
 def pack(error: Exception) -> bytes:
     pickled = b""
-    # An exception may hold anything, such as the simulator's handle.
+    # An exception may hold something that cannot be pickled, such as a simulator's handle.
     with contextlib.suppress(Exception):
         pickled = cloudpickle.dumps(error)
     return cloudpickle.dumps((pickled, repr(error), "".join(traceback.format_exception(error))))

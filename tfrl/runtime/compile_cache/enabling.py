@@ -1,4 +1,4 @@
-"""Pointing this process's XLA at the cache, and keeping the two in step."""
+"""Pointing this process's XLA at the cache, and moving programs between the two."""
 
 import atexit
 import os
@@ -16,7 +16,7 @@ _FLAG = "--tf_xla_persistent_cache_directory"
 
 
 class _Cache:
-    """The target is fixed at the first sync, so devices and threads can be chosen until then."""
+    """The fingerprint is taken at the first sync, so devices and threads can change until then."""
 
     def __init__(self, store: Store) -> None:
         self.store = store

@@ -1,7 +1,7 @@
-"""The folder that processes share, and the private view of it that each gives to XLA.
+"""The folder of compiled programs that processes share, and each process's own view of it.
 
 XLA runs whatever it finds in its folder, and fails a call if it cannot write there. So it never
-sees the shared one: it gets a temporary folder of links to entries whose checksums were verified.
+sees the shared one. It gets a view: a temporary folder of links to entries with right checksums.
 """
 
 import contextlib
@@ -18,7 +18,10 @@ _SPARE_BYTES = 100 * 2**20
 
 
 class Store:
-    """Entries are named TARGET.CHECKSUM.NAME, where NAME is XLA's own and ends in .pb."""
+    """Entries are named TARGET.CHECKSUM.NAME.
+
+    TARGET is the fingerprint of the machine and its settings. NAME is XLA's, and ends in .pb.
+    """
 
     def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
         self.folder, self._max_bytes = folder, max_bytes
@@ -27,7 +30,7 @@ class Store:
         self._seen: set[str] = set()
 
     def fetch(self, target: str) -> None:
-        """Link `target`'s sound entries into the view, and delete its damaged ones."""
+        """Link `target`'s intact entries into the view, and delete its damaged ones."""
         for entry in self.folder.glob(f"{target}.*.*.pb"):
             name = entry.name.split(".", 2)[2]
             if name in self._seen:
@@ -41,7 +44,7 @@ class Store:
                     entry.unlink()
 
     def publish(self, target: str) -> None:
-        """Store what XLA has compiled since the last call. It names a file .pb once it is whole."""
+        """Store what XLA has compiled since the last call. Only a finished file ends in .pb."""
         for program in self.view.glob("*.pb"):
             if program.name in self._seen:
                 continue
@@ -50,7 +53,7 @@ class Store:
             if len(content) > self._max_bytes:
                 continue
             _make_private(self.folder)
-            # Named so that eviction also takes a draft that a killed process left.
+            # Named like an entry, so that a draft left by a killed process is evicted in time.
             handle, draft = tempfile.mkstemp(dir=self.folder, prefix="draft.", suffix=".part.pb")
             try:
                 with os.fdopen(handle, "wb") as file:
@@ -104,7 +107,7 @@ def _link(entry: Path, link: Path) -> None:
 def _make_view() -> Path:
     """An empty folder, locked for this process's life. Those of dead processes are removed."""
     temporary = Path(tempfile.gettempdir())
-    # A folder gets its `programs` after its lock, so one that is still being made is not matched.
+    # `programs` is made after the lock is taken, so a view that is being set up is left alone.
     for view in temporary.glob(f"{_VIEW_PREFIX}*/programs"):
         with contextlib.suppress(OSError):
             os.close(_lock(view.parent))

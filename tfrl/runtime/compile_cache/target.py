@@ -1,4 +1,4 @@
-"""What shapes a compiled program and is missing from XLA's own key, which covers only the graph."""
+"""The machine and settings that a program is compiled for. XLA's own key covers only the graph."""
 
 import contextlib
 import hashlib
@@ -28,7 +28,7 @@ def settings() -> list[object]:
 
 
 def fingerprint() -> str:
-    """Equal for processes that compile alike."""
+    """Equal for two processes if each can run the other's programs, with the same results."""
     parts = [_build(), _processor(), _gpus(), settings()]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
@@ -47,7 +47,7 @@ def _build() -> list[object]:
 def _processor() -> list[object]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     lines = sorted(set(re.findall(_PROCESSOR, _read(Path("/proc/cpuinfo")), re.M)))
-    # A processor that cannot be identified is trusted on its own host alone.
+    # Without /proc/cpuinfo the host's name stands in, so that no other machine loads the program.
     return [platform.machine(), cores, lines or platform.node()]
 
 
