@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: run test lint bench scores
+.PHONY: run quick test lint bench scores
 
 run: .venv/base
 	$(BIN)/python -m apps.train --algo=a2c
 
+quick: lint
+	$(PYTEST) -m quick
+
 test: .venv/dev
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
