@@ -25,7 +25,7 @@ def main(folders: list[str]) -> None:
         raise InputError("Name at least one run or sweep folder: python -m apps.plot FOLDER...")
     groups = gather(map(Path, folders))
     draw_comparison(groups, METRIC.value, TOP.value, Path(OUT.value))
-    print(f"{score_table(groups)}\nPicture: {OUT.value}")
+    _program.say(f"{score_table(groups)}\nPicture: {OUT.value}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m apps.sweep --algo=a2c --seeds=5
     python -m apps.sweep --algo=a2c --grid=gamma=0.98,0.99 --grid=learning_rate=3e-4,1e-3
     python -m apps.sweep --algo=a2c --search=learning_rate=1e-4:1e-2:log --samples=20
-    python -m apps.sweep --resume=SWEEP_DIR
+    python -m apps.sweep --resume=SWEEP_DIR [--trust]
 
 The flags of apps.train go to every trial. --algo=NAME --help lists that algorithm's settings.
 """
@@ -19,6 +19,7 @@ from apps import _flags, _program
 from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError, TfrlError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
+from tfrl.runs.trust import NAMING
 from tfrl.runtime import devices, ray_cluster
 from tfrl.sweeps import running
 from tfrl.sweeps.cluster import Resources
@@ -31,6 +32,7 @@ GRID = flags.DEFINE_multi_string("grid", [], "NAME=A,B,... Put a value with comm
 SEARCH = flags.DEFINE_multi_string("search", [], "NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=A,B,...")
 SWEEP_DIR = flags.DEFINE_string("sweep_dir", None, "By default a new folder under sweeps/.")
 RESUME = flags.DEFINE_string("resume", None, "A sweep folder to go on with.")
+TRUST = flags.DEFINE_bool("trust", False, "Let --resume or --init_from name code to run.")
 
 
 def main(_: list[str]) -> None:
@@ -45,22 +47,24 @@ def main(_: list[str]) -> None:
     devices.take("cpu")
     log = _program.say
     if RESUME.value:
-        others = [ALGO.value, GRID.value, SEARCH.value, SWEEP_DIR.value, execution]
-        if any(others) or _flags.given(RunSettings) or _flags.given(SweepSettings):
+        given = _flags.given(RunSettings) | _flags.given(SweepSettings) | execution
+        if ALGO.value:
+            given |= {"algo": ALGO.value} | _flags.given(agent_class(ALGO.value).config_class)
+        if GRID.value or SEARCH.value or SWEEP_DIR.value or given.keys() - {*NAMING}:
             raise InputError(
-                "--resume takes only --address, --workers, --cpus, --gpus and --device."
+                "--resume takes only --address, --workers, --cpus, --gpus, --device and --trust."
             )
-        report = running.resume(Path(RESUME.value), resources, log)
+        report = running.resume(Path(RESUME.value), resources, log, given, TRUST.value)
     elif ALGO.value:
         path = Path(SWEEP_DIR.value) if SWEEP_DIR.value else None
         report = running.start(sweep_from_flags(ALGO.value, execution), path, resources, log)
     else:
         raise InputError(f"--algo is needed. Choose one of: {', '.join(AGENTS)}.")
     if report.standings:
-        print(f"\n{ranking_table(report.sweep, report.standings)}\n\nSweep folder: {report.folder}")
-        print(f"Best settings: {train_command(report.sweep, report.standings[0].candidate)}")
+        log(f"\n{ranking_table(report.sweep, report.standings)}\n\nSweep folder: {report.folder}")
+        log(f"Best settings: {train_command(report.sweep, report.standings[0].candidate)}")
     if report.failures:
-        retry = running.resume_command(report.folder, resources)
+        retry = running.resume_command(report.sweep, report.folder, resources)
         raise TfrlError(f"{len(report.failures)} of the trials failed. To try them again: {retry}")
 
 
@@ -89,6 +93,7 @@ def sweep_from_flags(algo: str, execution: dict[str, Any]) -> Sweep:
         SweepSettings(**given),
         grid=parse_axes(GRID.value, read),
         search=parse_axes(SEARCH.value, read),
+        trust=TRUST.value,
     )
 
 

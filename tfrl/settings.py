@@ -37,6 +37,22 @@ def alternatives(kind: Any) -> tuple[Any, ...]:
     return (kind,) if kind == Units else typing.get_args(kind) or (kind,)
 
 
+def with_schedules(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `to_dict` and import nothing: a schedule is one of Keras's, or is registered there."""
+
+    def schedule(value: Mapping[str, Any]) -> Schedule:
+        kind = keras.saving.get_registered_object(str(value.get("registered_name")))
+        kind = kind or getattr(keras.optimizers.schedules, str(value.get("class_name")), None)
+        if not (isinstance(kind, type) and issubclass(kind, Schedule)):
+            raise InputError(f"{value.get('class_name')!r} is no schedule that Keras knows.")
+        return kind.from_config(value["config"])
+
+    return {
+        name: schedule(value) if isinstance(value, dict) and "class_name" in value else value
+        for name, value in stored.items()
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class Option:
     """What a setting means, and which values it takes."""

@@ -115,7 +115,7 @@ def test_going_on_by_init_from_and_by_resume(command):
         ("--algo=bcq", "python -m apps.collect"),
         ("--algo=rdpg --series=file", "needs --column"),
         ("--resume=nowhere", "not a run folder"),
-        ("--resume=nowhere --env=Acrobot-v1", "takes only --steps"),
+        ("--resume=nowhere --frame_stack=2", "takes only --steps"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(flags, message, command, monkeypatch):
@@ -178,9 +178,16 @@ def test_every_preset_is_valid_and_yields_to_a_flag(algo):
 
 
 @pytest.mark.parametrize(
-    ("given", "interval"), [({}, 8000), ({"steps": 2000}, 100), ({"steps": 10**6}, 8000)]
+    ("given", "interval"),
+    [
+        ({}, 8000),
+        ({"steps": 2000}, 100),
+        ({"steps": 3_200_000}, 160_000),
+        ({"steps": 8_000_000, "env": "LunarLander-v3"}, 200_000),
+        ({"steps": 3_200_000, "eval_interval": 5}, 5),
+    ],
 )
-def test_a_run_of_a_chosen_length_is_validated_at_least_20_times(given, interval):
+def test_a_run_of_a_chosen_length_is_validated_20_times_or_as_often_as_its_preset(given, interval):
     assert Plan.make("a2c", given).run.eval_interval == interval
 
 
@@ -245,7 +252,7 @@ def test_wrappers_stacks_and_metrics_follow_a_run_into_its_export(command):
     out = command("train", *SPEED, *env, shaped, "--run_dir=run", "--export_dir=models").out
     assert "Score: 10.0" in out
     assert "success_rate: 1, info_cost: 3" in out
-    assert command("train", "--resume=run", "--steps=384").status == 0
+    assert command("train", "--resume=run", "--steps=384", "--trust").status == 0
     last = RunFolder("run").read_metrics()[-1]
     expected = {"return": 20, "val_return": 10, "info_cost": 3, "val_success_rate": 1}
     assert {name: last[name] for name in expected} == expected

@@ -93,6 +93,14 @@ def test_a_wrong_url_is_named(toy_server):
             RemotePolicy(f"http://127.0.0.1:{unheard.getsockname()[1]}/v1/models/toy")
 
 
+@pytest.mark.parametrize("ending", ["/v1/models/toy", "/v1/models/toy?key=secret", "/toy"])
+def test_a_password_is_in_no_error(ending):
+    with socket.socket() as unheard, pytest.raises(InputError) as caught:
+        unheard.bind(("127.0.0.1", 0))
+        RemotePolicy(f"http://me:a secret@127.0.0.1:{unheard.getsockname()[1]}{ending}")
+    assert ("secret" in str(caught.value), "127.0.0.1" in str(caught.value)) == (False, True)
+
+
 def test_replies_in_the_form_that_tensorflow_serving_gives():
     def tensor(dtype, *sizes):
         dimensions = [{"size": str(size), "name": ""} for size in sizes]
@@ -109,6 +117,8 @@ def test_replies_in_the_form_that_tensorflow_serving_gives():
         },
     }
 
+    seen = []
+
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.answer({"metadata": {"signature_def": {"signature_def": signatures}}})
@@ -118,6 +128,7 @@ def test_replies_in_the_form_that_tensorflow_serving_gives():
             self.answer({"outputs": [[sum(row)] for row in body["inputs"]["observation"]]})
 
         def answer(self, reply):
+            seen.append((self.path.partition("other")[2], self.headers["Authorization"]))
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
@@ -125,8 +136,9 @@ def test_replies_in_the_form_that_tensorflow_serving_gives():
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            policy = RemotePolicy(f"http://127.0.0.1:{server.server_port}/v1/models/other")
+            policy = RemotePolicy(f"http://a:b@127.0.0.1:{server.server_port}/v1/models/other?k=1")
             outputs = policy({"observation": [[1, 2]]})
         finally:
             server.shutdown()
     np.testing.assert_array_equal(outputs["action"], np.float32([[3]]), strict=True)
+    assert seen == [("/metadata?k=1", "Basic YTpi"), (":predict?k=1", "Basic YTpi")]

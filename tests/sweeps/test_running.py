@@ -141,7 +141,7 @@ def test_the_local_ray_stays_on_loopback(story):
 
 def test_a_stop_says_how_to_go_on_and_leaves_no_process(story):
     assert story.stopped.status == 128 + signal.SIGINT
-    assert "python -m apps.sweep '--resume=my sweep' --workers=2" in story.stopped.output
+    assert "python -m apps.sweep --resume='my sweep' --workers=2" in story.stopped.output
     alive = [process for process in story.seen.processes if process.is_running()]
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 

@@ -224,6 +224,25 @@ def test_what_a_callback_configured_is_resumed(tmp_path):
     np.testing.assert_equal(run(tmp_path / "broken"), run(tmp_path / "unbroken"))
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"kwargs": {"terminates": False, "algo": "a2c"}}, "env kwargs"),
+        ({"kwargs": {"algo": "ppo"}}, "text arguments"),
+        ({"max_episode_steps": 2}, "max episode steps: None, not 2"),
+        ({"wrappers": ["ClipReward(0, 0.5)"]}, "wrappers"),
+    ],
+)
+def test_another_tasks_checkpoint_is_refused(change, message, tmp_path):
+    def run(**change):
+        env = tfrl.EnvConfig(**{"env": Counter, "kwargs": {"algo": "a2c"}} | change)
+        small("a2c", "eager").fit(env, steps=8, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+
+    run()
+    with pytest.raises(tfrl.InputError, match=f"its environment differs in {message}"):
+        run(**change)
+
+
 def test_a_pipe_gets_plain_lines(capsys):
     small("a2c", "eager").fit(ENV, steps=16, epochs=2)
     lines = capsys.readouterr().out.splitlines()

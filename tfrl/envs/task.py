@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 import gymnasium
 import numpy as np
 
-from tfrl.envs import info, trust
+from tfrl.envs import info, trust, wrappers
 from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env, as_config, is_live
@@ -100,8 +100,8 @@ class Task:
         elif isinstance(config.env, str) and not config.states_wrappers:
             taken = EnvConfig(None, wrappers=ours.wrappers)
             stack = ours.frame_stack if config.frame_stack == 1 else config.frame_stack
-            wrappers = ours.wrappers or config.wrappers
-            config = dataclasses.replace(config, wrappers=wrappers, frame_stack=stack)
+            wrapped = ours.wrappers or config.wrappers
+            config = dataclasses.replace(config, wrappers=wrapped, frame_stack=stack)
         else:
             return config
         if not self.trusted:
@@ -151,11 +151,13 @@ class Task:
         """What tells one environment from another. Private text counts, but is not shown."""
         stored, env = self.to_dict(), self.env
         text = {name: env.kwargs[name] for name in trust.private_arguments(env)}
+        names = map(wrappers.name_of, (*env.wrappers, *env.training_wrappers))
+        text |= {name: None for name in names if trust.shareable_name(name) != name}
         hidden = json.dumps(text, sort_keys=True, default=lambda value: type(value).__name__)
         kept = ("env_kwargs", "max_episode_steps", "wrappers", "training_wrappers", "frame_stack")
         return {
             "env": stored["env"] and _without_module(stored["env"]),
-            **{key: stored[key] for key in kept},
+            **{key: stored[key] for key in (*kept, "needed_wrappers")},
             "text_arguments": hashlib.sha256(hidden.encode()).hexdigest() if text else None,
         }
 

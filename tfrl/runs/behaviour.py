@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
-from tfrl.agent.agent import Agent
 from tfrl.agent.loading import load_agent
 from tfrl.datasets.dataset import choice_places
 from tfrl.errors import InputError
 from tfrl.runs.policies import open_policy
+from tfrl.serving import contract
 from tfrl.serving.live_policy import LivePolicy
 from tfrl.serving.remote_policy import RemotePolicy
 from tfrl.serving.saved_policy import SavedPolicy
@@ -25,11 +24,13 @@ Outputs = dict[str, np.ndarray]
 
 def open_logging_policy(model: str, sample: bool) -> Policy:
     """As `open_policy`, but a sample comes with "probabilities" or "log_probability" if it can."""
-    if sample and Path(model).is_file():
-        return LivePolicy(_LoggingAgent(load_agent(model)), sample)  # type: ignore[arg-type]
-    policy = open_policy(model, sample)
     if not sample:
-        return policy
+        return open_policy(model, sample)
+    if Path(model).is_file():
+        agent = load_agent(model)
+        logged = "sample_logged" in contract.signatures(agent)
+        return _WithProbabilities(LivePolicy(agent, sample, logged), agent.policy())
+    policy = open_policy(model, sample)
     reopen = SavedPolicy if isinstance(policy, SavedPolicy) else RemotePolicy
     with contextlib.suppress(InputError):  # Older exports, and latent policies, have none.
         policy = reopen(model, "sample_logged")
@@ -57,8 +58,8 @@ def probability(
     if not spaces.actions.discrete:
         if samples and not noise:
             return float(np.exp(np.float64(outputs.get("log_probability", [np.nan])[0])))
-        shaken = noise and not samples
-        return _shaken_density(spaces, outputs["action"], action, noise) if shaken else math.nan
+        noisy = noise and not samples
+        return _noisy_density(spaces, outputs["action"], action, noise) if noisy else math.nan
     places = choice_places(spaces.action, action)[0]
     if not samples:
         own = float(np.array_equal(action, outputs["action"]))
@@ -80,7 +81,7 @@ def _widths(spaces: Spaces) -> np.ndarray | None:
     return np.ravel(high.astype(np.float64) - low) if low.dtype.kind == "f" else None
 
 
-def _shaken_density(spaces: Spaces, centre: np.ndarray, action: np.ndarray, noise: float) -> float:
+def _noisy_density(spaces: Spaces, centre: np.ndarray, action: np.ndarray, noise: float) -> float:
     """A Gaussian's density. On a bound it is the mass beyond, which clipping put there."""
     widths = _widths(spaces)
     if widths is None:
@@ -95,27 +96,6 @@ def _shaken_density(spaces: Spaces, centre: np.ndarray, action: np.ndarray, nois
         else:
             density *= math.erfc(abs(distance) / math.sqrt(2)) / 2
     return density
-
-
-class _LoggingAgent:
-    """An agent that also serves the probabilities of what it samples."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._agent, name)
-
-    def serve(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        agent, outputs = self._agent, self._agent.serve(inputs)
-        codec = agent.spaces.actions
-        with contextlib.suppress(InputError, NotImplementedError):
-            policy = agent.distribution(dict(inputs), inputs.get("state"))
-            if codec.discrete:
-                return outputs | {"probabilities": policy.parameters()}
-            logs = codec.log_probability(policy, codec.from_env(outputs["action"]))
-            return outputs | {"log_probability": logs}
-        return outputs
 
 
 class _WithProbabilities:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -63,11 +64,14 @@ class BestAgent:
         if not self._waiting.exists():
             return
         variables = self._variables()
-        with np.load(self._waiting) as stored:
-            best = [stored[f"arr_{index}"] for index in range(len(stored))]
+        try:
+            with np.load(self._waiting) as stored:
+                best = [stored[f"arr_{index}"] for index in range(len(stored))]
+        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+            best = []
         present = [variable.numpy() for variable in variables]
         if [array.shape for array in best] != [array.shape for array in present]:
-            raise InputError(f"{self._waiting} is from another agent. Delete it to go on.")
+            raise InputError(f"{self._waiting} is damaged, or another agent's. Delete it to go on.")
         try:
             _assign(variables, best)
             save_whole(self._agent, self._path)

@@ -1,7 +1,6 @@
 """The callbacks that fill a run folder and show a run's progress."""
 
 import math
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,58 @@ from typing import Any
 import keras
 
 from tfrl.envs.making import EnvConfig
+from tfrl.errors import InputError, argument
 from tfrl.runs import video
 from tfrl.runs.best import BestAgent
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.plan import Plan
+from tfrl.runtime import console
+from tfrl.training.checkpoint_file import Checkpoint
+from tfrl.training.checkpoints import Resume
 
 _SHOWN = ("return", "val_return", "critic_loss")
+_SECONDS_BETWEEN_LINES = 10
+
+
+class RunCheckpoints(Resume):
+    """A run's checkpoints, which are all of one `fit` call.
+
+    The first comes before any other result is written. So a run that has results and no
+    checkpoint has lost some, and is not one that was killed early.
+    """
+
+    def __init__(self, folder: RunFolder, plan: Plan) -> None:
+        super().__init__(
+            folder.checkpoints, plan.run.checkpoint_interval, plan.run.keep_checkpoints
+        )
+        self._folder, self._algo = folder, plan.algo
+
+    def require_usable(self) -> None:
+        """Raise if going on would overwrite work that the checkpoints do not lead back to."""
+        folder, newest = self._folder, self.newest()
+        results = (folder.metrics, folder.best, folder.final, folder.ending, folder.result)
+        if newest is None and any(path.exists() for path in results):
+            raise InputError(f"{folder.path} has trained, but has no checkpoint. {self._way_on()}")
+        if newest and newest.position.epoch and folder.best.exists() and not folder.read_metrics():
+            raise InputError(
+                f"{folder.metrics} is missing or empty, so a worse agent might replace "
+                f"{folder.best}. To go on, move that file elsewhere."
+            )
+
+    def on_train_batch_end(self, batch: int, logs: Any) -> None:
+        super().on_train_batch_end(batch, logs)
+        if batch == 0 and self.newest_step() is None:
+            self._save()
+
+    def _is_of_this_call(self, found: Checkpoint) -> bool:
+        return True
+
+    def _way_on(self) -> str:
+        agents = [path for path in (self._folder.final, self._folder.best) if path.exists()]
+        if not agents:
+            return "Nothing was changed. No agent is saved there either, so start a new run."
+        flags = f"{argument('algo', self._algo)} {argument('init_from', str(agents[0]))}"
+        return f"Nothing was changed. To go on from its agent, start a new run with {flags}."
 
 
 class Journal(keras.callbacks.Callback):
@@ -29,11 +75,12 @@ class Journal(keras.callbacks.Callback):
         # Rows after the checkpoint that a run resumed from are about to be made again.
         self.rows = [row for row in self.rows if row["epoch"] < epoch]
         self.latest_is_best = False
-        self._started = time.perf_counter() - (self.rows[-1]["seconds"] if self.rows else 0)
+        self._started = time.perf_counter() - (self.rows[-1].get("seconds", 0) if self.rows else 0)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_return" in logs:
-            self.latest_is_best = all(logs["val_return"] >= row["val_return"] for row in self.rows)
+            earlier = (row["val_return"] for row in self.rows if "val_return" in row)
+            self.latest_is_best = all(logs["val_return"] >= each for each in earlier)
             if self.latest_is_best:
                 self._best.keep()
             self._best.save_if_due()
@@ -44,7 +91,7 @@ class Journal(keras.callbacks.Callback):
         self._folder.write_metrics(self.rows)
 
 
-class StepBoard(keras.callbacks.TensorBoard):
+class TensorBoardBySteps(keras.callbacks.TensorBoard):
     """Plots each epoch's logs at its count of steps, so that runs with other epochs line up."""
 
     def __init__(self, directory: Path) -> None:
@@ -72,25 +119,33 @@ class Videos(keras.callbacks.Callback):
             video.record(self.model.policy(), self._env, self._directory / f"step-{steps}.mp4")
 
 
-class ProgressBar(keras.callbacks.Callback):
-    """One bar for the whole run, in steps."""
+class Progress(keras.callbacks.Callback):
+    """One bar for the whole run, in steps. A pipe or a file gets a plain line now and then."""
 
     def __init__(self, steps: int) -> None:
         super().__init__()
-        interval = 0.1 if sys.stdout.isatty() else 10
-        self._bar = keras.utils.Progbar(steps, interval=interval, stateful_metrics=_SHOWN)
+        bar = keras.utils.Progbar(steps, interval=0.1, stateful_metrics=_SHOWN)
+        self._bar = bar if console.is_interactive() else None
         self._shown: dict[str, float] = {}
-        self._steps = 0
+        self._steps, self._total, self._printed_at = 0, steps, -math.inf
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._shown |= {
             name: logs[name] for name in _SHOWN if math.isfinite(logs.get(name, math.nan))
         }
-        self._steps = min(int(logs["steps"]), self._bar.target)
-        self._bar.update(self._steps, list(self._shown.items()), finalize=False)
+        self._steps = min(int(logs["steps"]), self._total)
+        self._show(last=False)
 
     on_epoch_end = on_train_batch_end
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._steps:
-            self._bar.update(self._steps, list(self._shown.items()), finalize=True)
+            self._show(last=True)
+
+    def _show(self, last: bool) -> None:
+        if self._bar:
+            self._bar.update(self._steps, list(self._shown.items()), finalize=last)
+        elif last or time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._printed_at = time.monotonic()
+            shown = (f"{name}: {value:.4g}" for name, value in self._shown.items())
+            print(" - ".join([f"{self._steps}/{self._total}", *shown]), flush=True)

@@ -44,8 +44,8 @@ def collect(
     """
     with contextlib.closing(open_bridge(env, 1)) as bridge:
         spaces, random = bridge.spaces, RandomPolicy(bridge.spaces, seed)
-        watched = _Watched(policy or random)
-        player = Player(watched, bridge, seed)
+        remembering = _RememberingPolicy(policy or random)
+        player = Player(remembering, bridge, seed)
         generator, episodes = np.random.default_rng([seed, 1]), 0
         columns = _empty_columns(bridge, steps)
         player.reset(seed)
@@ -55,14 +55,14 @@ def collect(
             if wholly_random or (spaces.actions.discrete and generator.random() < noise):
                 action = random(observation)["action"]
             elif noise and not spaces.actions.discrete:
-                action = _shake(action, spaces.action, noise, generator)
+                action = _with_noise(action, spaces.action, noise, generator)
             if wholly_random or policy is None:
-                shaken = noise and not (wholly_random or spaces.actions.discrete)
-                chance = np.nan if shaken else behaviour.uniform_probability(spaces, observation)
+                noisy = noise and not (wholly_random or spaces.actions.discrete)
+                chance = np.nan if noisy else behaviour.uniform_probability(spaces, observation)
             else:
                 samples = "seed" in policy.inputs
                 chance = behaviour.probability(
-                    spaces, observation, watched.outputs, action, noise, samples
+                    spaces, observation, remembering.outputs, action, noise, samples
                 )
             outcome = player.step(action)
             episodes += int(outcome.terminated[0] | outcome.truncated[0])
@@ -107,7 +107,7 @@ def _why_no_probabilities(spaces: Spaces, policy: Policy | None, noise: float) -
     return f"no action probabilities were written, since the policy gives none; {advice}"
 
 
-class _Watched:
+class _RememberingPolicy:
     """A policy whose last outputs can be read."""
 
     def __init__(self, policy: Policy) -> None:
@@ -118,11 +118,11 @@ class _Watched:
         return self.outputs
 
 
-def _shake(
+def _with_noise(
     action: np.ndarray, space: Any, noise: float, generator: np.random.Generator
 ) -> np.ndarray:
-    shaken = action + noise * (space.high - space.low) / 2 * generator.normal(size=action.shape)
-    return np.clip(shaken, space.low, space.high).astype(space.dtype)
+    noisy = action + noise * (space.high - space.low) / 2 * generator.normal(size=action.shape)
+    return np.clip(noisy, space.low, space.high).astype(space.dtype)
 
 
 def _empty_columns(bridge: Bridge, steps: int) -> list[Any]:

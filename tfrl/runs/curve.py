@@ -13,7 +13,7 @@ _RETURNS = {"return": "training", "val_return": "validation (greedy)"}
 
 def draw_curve(rows: Sequence[Mapping[str, float]], title: str, path: Path) -> None:
     """Returns as a mean within one deviation. A run that played no episode shows its losses."""
-    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    columns = {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     played = [name for name in _RETURNS if np.isfinite(columns.get(name, np.nan)).any()]
@@ -28,6 +28,7 @@ def draw_curve(rows: Sequence[Mapping[str, float]], title: str, path: Path) -> N
     axes.set(xlabel="steps", ylabel="return, mean ± deviation" if played else "loss")
     axes.set_title(title, parse_math=False)
     axes.grid(alpha=0.3)
-    axes.legend()
+    if axes.lines:
+        axes.legend()
     with files.staged(path) as draft:
         figure.savefig(draft, dpi=120)

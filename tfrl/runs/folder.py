@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import io
 import itertools
-import json
+import math
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +15,12 @@ from typing import Any, Self
 import filelock
 
 from tfrl.errors import InputError, argument
-from tfrl.migrations.settings import with_former_values
+from tfrl.migrations.run_folders import current_config
 from tfrl.runs import moving
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import files
+from tfrl.runtime.json_text import blaming, read_versioned, typed, write_versioned
 from tfrl.version import library_versions
 
 FORMAT_VERSION = 1
@@ -88,47 +89,63 @@ class RunFolder:
 
     def write_plan(self, plan: Plan, log: str | None = None) -> None:
         """`log` is the fingerprint of the run's dataset or series."""
-        config: dict[str, Any] = {
+        config = {
             "algo": plan.algo,
             "run": plan.run.to_dict(),
             "agent": plan.settings,
+            "execution": plan.execution.to_dict(),
+            "location": str(self._location),
+            "log_fingerprint": log,
+            "versions": library_versions(),
         }
-        # Beside "run" and not in it, since every reader of format 1 skips keys at this level.
-        config["execution"] = plan.execution.to_dict()
-        config |= {"location": str(self._location), "log_fingerprint": log}
-        _write_json(self.config, {**config, "versions": library_versions()})
+        write_versioned(self.config, FORMAT_VERSION, config)
 
     def read_plan(self) -> Plan:
-        """Its paths follow the folder, if that has moved since the plan was written."""
+        """It imports nothing. Its paths follow the folder, if that has moved since."""
         if not self.config.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no config.json.")
-        config = _read_json(self.config)
-        execution = ExecutionSettings.from_dict(config.get("execution", {}))
-        run = RunSettings.from_dict(config["run"])
-        plan = Plan(config["algo"], run, with_former_values(config["agent"]), execution)
-        return moving.follow_plan(plan, self._first_location(config), self._location)
+        with read_versioned(self.config, FORMAT_VERSION) as stored:
+            config = current_config(stored)
+            execution = ExecutionSettings.from_dict(typed(config, "execution", dict))
+            run = RunSettings.from_dict(typed(config, "run", dict))
+            # Their defaults would make another run of it, in silence.
+            for name in ("env", "steps", "export_dir", "eval_interval"):
+                typed(config["run"], name, type(getattr(run, name)))
+            typed(settings := typed(config, "agent", dict), "seed", int)
+            plan = Plan(typed(config, "algo", str), run, settings, execution)
+            before = Path(os.path.normpath(typed(config, "location", str)))
+        return moving.follow_plan(plan, before, self._location) if before.is_absolute() else plan
 
     def read_log_fingerprint(self) -> str | None:
-        return _read_json(self.config).get("log_fingerprint")
+        with read_versioned(self.config, FORMAT_VERSION) as config:
+            return typed(config, "log_fingerprint", str, None)
 
     def write_ending(self, ending: Ending) -> None:
-        _write_json(self.ending, vars(ending))
+        write_versioned(self.ending, FORMAT_VERSION, vars(ending))
 
     def read_ending(self) -> Ending | None:
-        return Ending(**_read_json(self.ending)) if self.ending.exists() else None
+        if not self.ending.exists():
+            return None
+        with read_versioned(self.ending, FORMAT_VERSION) as ending:
+            steps, planned = typed(ending, "steps", int), typed(ending, "planned_steps", int)
+            # It becomes part of a pattern for files to delete.
+            export_id = uuid.UUID(typed(ending, "export_id", str)).hex
+            return Ending(steps, planned, typed(ending, "score", dict, None), export_id)
 
     def write_result(self, result: Mapping[str, Any]) -> None:
-        _write_json(self.result, result)
+        write_versioned(self.result, FORMAT_VERSION, result)
 
     def read_result(self) -> dict[str, Any] | None:
         if not self.result.exists():
             return None
-        result = _read_json(self.result)
-        before = Path(os.path.normpath(result.get("run_dir", "")))
-        if before.is_absolute() and before != self._location:
-            result["export_path"] = moving.follow(result["export_path"], before, self._location)
-            result["run_dir"] = str(self._location)
-        return result
+        with read_versioned(self.result, FORMAT_VERSION) as result:
+            typed(result, "steps", int)
+            typed(result, "mean_return", float, int, None)
+            before, now = Path(os.path.normpath(result.get("run_dir", ""))), self._location
+            if before.is_absolute() and before != now:
+                result["export_path"] = moving.follow(result["export_path"], before, now)
+                result["run_dir"] = str(now)
+            return result
 
     def write_metrics(self, rows: Sequence[Mapping[str, float]]) -> None:
         """The file is replaced whole, so a kill never leaves half a row."""
@@ -142,42 +159,19 @@ class RunFolder:
     def read_metrics(self) -> list[dict[str, float]]:
         if not self.metrics.exists():
             return []
-        with self.metrics.open(encoding="utf-8-sig", newline="") as file:
+        with self.metrics.open(encoding="utf-8-sig", newline="") as file, blaming(self.metrics):
             try:
-                return [
-                    {k: float(v or "nan") for k, v in row.items()} for row in csv.DictReader(file)
-                ]
-            except (TypeError, ValueError) as error:
-                raise InputError(f"{self.metrics} is damaged: {error}") from error
+                rows = [{k: float(v or "nan") for k, v in r.items()} for r in csv.DictReader(file)]
+            except csv.Error as error:
+                raise ValueError(error) from error
+            if not all(math.isfinite(row["epoch"] + row["steps"]) for row in rows):
+                raise ValueError("a row has no epoch or no steps")
+        return rows
 
     @property
     def _location(self) -> Path:
         return Path(os.path.normpath(self.path.absolute()))
 
-    def _first_location(self, config: Mapping[str, Any]) -> Path:
-        """A folder from before locations were recorded knows its own only if it was told it."""
-        recorded = Path(
-            os.path.normpath(config.get("location") or config["run"].get("run_dir") or "")
-        )
-        return recorded if recorded.is_absolute() else self._location
-
 
 def _is_content(path: Path) -> bool:
     return path.name != _LOCK and not files.is_partial(path)
-
-
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    files.write_text(
-        path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n"
-    )
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        version = content.pop("format_version")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged, or not tfrl's: {error!r}") from error
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
-    return content

@@ -3,14 +3,12 @@
 import os
 from pathlib import Path
 
-from tfrl.runs.plan import Plan
-
-_PATHS = ("dataset", "series", "init_from", "export_dir")
+from tfrl.runs.plan import PATHS, Plan
 
 
 def follow_plan(plan: Plan, before: Path, now: Path) -> Plan:
     """The plan of a run folder that was at `before` and is at `now`."""
-    given = {name: getattr(plan.run, name) for name in _PATHS}
+    given = {name: getattr(plan.run, name) for name in PATHS}
     moved = {name: follow(path, before, now) for name, path in given.items() if path}
     return plan.with_run(**moved, run_dir=str(now)) if before != now else plan
 
@@ -21,7 +19,7 @@ def follow(text: str, before: Path, now: Path) -> str:
     for old, new in zip((before, *before.parents), (now, *now.parents), strict=False):
         if path.is_relative_to(old):
             moved = new / path.relative_to(old)
-            # An export folder may not exist yet, so the folder around both has to tell.
+            # An export folder may not exist yet. It moved if the folder around it is gone.
             renamed = not old.exists() and before.relative_to(old) == now.relative_to(new)
             return str(moved) if old == before or renamed or moved.exists() else text
     return text

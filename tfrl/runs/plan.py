@@ -1,8 +1,10 @@
 """Everything that decides a run: flags over a preset over the defaults."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +17,10 @@ from tfrl.batches.specs import ReplaySettings
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import parse_log_info
 from tfrl.errors import InputError
+from tfrl.runs.recorded import recorded_flags, recorded_task
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 
-_PATHS = ("dataset", "series", "init_from", "export_dir")
+PATHS = ("dataset", "series", "init_from", "export_dir")
 _EPOCHS = 20
 
 
@@ -29,8 +32,8 @@ class Plan:
     execution: ExecutionSettings = dataclasses.field(default_factory=ExecutionSettings)
 
     @classmethod
-    def make(cls, algo: str, flags: Mapping[str, Any]) -> Self:
-        """`flags` holds run, execution and agent settings alike."""
+    def make(cls, algo: str, flags: Mapping[str, Any], trust: bool = False) -> Self:
+        """`flags` holds run, execution and agent settings. `trust` is for the `init_from` file."""
         kind = agent_class(algo)
         run = {name: value for name, value in flags.items() if name in RunSettings.options()}
         how = {name: flags[name] for name in ExecutionSettings.options() if name in flags}
@@ -45,7 +48,11 @@ class Plan:
                 "`dataset_share` mixes a log with new steps, so it needs `dataset` and `env`, "
                 "and no `offline`."
             )
-        if not (run.get("env") or run.get("series") or run.get("offline")):
+        has_env = run.get("env") or not (run.get("series") or run.get("offline"))
+        if run.get("init_from") and has_env:
+            task = recorded_task(run["init_from"], trust)
+            run |= recorded_flags(task, run, training=not run.get("offline"))
+        if has_env and not run.get("env"):
             run["env"] = presets.default_env(algo)
 
         parse_log_info(run.get("log_info"))
@@ -55,13 +62,25 @@ class Plan:
         settings = {name: value for name, value in preset.items() if name not in for_run}
         if "steps" in run and settings.get("decay_steps", 0) == for_run.get("steps"):
             settings["decay_steps"] = run["steps"]
-        if "steps" in run and run["steps"] < _EPOCHS * for_run.get("eval_interval", 0):
-            del for_run["eval_interval"]
-        plan = cls(algo, RunSettings.from_dict(for_run | run), {}).with_execution(**how)._settled()
+        if "steps" in run and "eval_interval" in for_run:
+            # A preset's interval suits its own length. Another gets as many validations, or 20.
+            share = min(Fraction(for_run["eval_interval"], for_run["steps"]), Fraction(1, _EPOCHS))
+            for_run["eval_interval"] = max(math.ceil(share * run["steps"]), 1)
+        plan = (
+            cls(algo, RunSettings.from_dict(for_run | run), {})
+            .with_execution(**how)
+            ._with_defaults()
+        )
         if plan.run.init_from:
-            settings = plan._going_on_from(load_agent(plan.run.init_from), settings, chosen)
+            earlier = load_agent(plan.run.init_from, trust)
+            settings = plan._settings_after(earlier, settings, chosen)
         settings = kind.config_class.from_dict(settings | chosen).to_dict()
         return dataclasses.replace(plan, settings=settings)
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """All but the agent's settings."""
+        return {"algo": self.algo} | self.run.to_dict() | self.execution.to_dict()
 
     @property
     def offline(self) -> bool:
@@ -85,7 +104,7 @@ class Plan:
         subject = self.run.env or Path(self.run.dataset or self.run.series or "").stem
         return re.sub(r"[^\w.-]+", "-", f"{self.algo.rpartition(':')[2]}-{subject[:100]}")
 
-    def _going_on_from(
+    def _settings_after(
         self, earlier: Agent, preset: dict[str, Any], chosen: dict[str, Any]
     ) -> dict[str, Any]:
         kind = agent_class(self.algo)
@@ -106,13 +125,13 @@ class Plan:
     def with_execution(self, **changes: Any) -> Self:
         return dataclasses.replace(self, execution=dataclasses.replace(self.execution, **changes))
 
-    def _settled(self) -> Self:
+    def _with_defaults(self) -> Self:
         """With defaults that depend on other settings filled in, so that a resume keeps them."""
         plan = self.with_run(
             export_dir=self.run.export_dir or f"saved_models/{self.name}",
             eval_interval=self.run.eval_interval or -(-self.run.steps // _EPOCHS),
         )
-        paths = {name: Path(value) for name in _PATHS if (value := getattr(plan.run, name))}
+        paths = {name: Path(value) for name in PATHS if (value := getattr(plan.run, name))}
         # A dataset that is neither a path nor a glob is a Minari id.
         local = {
             name: path

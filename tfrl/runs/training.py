@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.agent.agent import Agent
-from tfrl.agent.loading import load_agent, with_settings
+from tfrl.agent.loading import import_algorithm, load_agent, with_settings
 from tfrl.agent.registry import agent_class
 from tfrl.envs.info import as_log_info
 from tfrl.errors import DivergedError, InputError, TfrlError
@@ -22,16 +21,20 @@ from tfrl.estimation.estimates import estimate_return, obstacle
 from tfrl.forecasting.forecast import Forecast
 from tfrl.runs import video
 from tfrl.runs.best import BestAgent, save_whole
-from tfrl.runs.callbacks import Journal, ProgressBar, StepBoard, Videos
+from tfrl.runs.callbacks import Journal, Progress, RunCheckpoints, TensorBoardBySteps, Videos
+from tfrl.runs.command_lines import command_line
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import Ending, RunFolder
 from tfrl.runs.placement import place
 from tfrl.runs.plan import Plan
-from tfrl.runtime import devices, files, signals
+from tfrl.runs.recorded import recorded_task
+from tfrl.runs.trust import require_agreement, require_trusted, untrusted_parts
+from tfrl.runtime import devices, files, json_text, signals
 from tfrl.serving.export import export_next_version, find_export
-from tfrl.training.checkpoints import Resume
+from tfrl.settings import with_schedules
 from tfrl.training.epochs import EpochLogs
 from tfrl.training.fingerprint import fingerprint
+from tfrl.training.online import OnlineLoop
 
 Callbacks = Sequence[keras.callbacks.Callback]
 Result = dict[str, Any]
@@ -44,6 +47,11 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say 
         RunFolder(plan.run.run_dir).require_empty()
     files.require_writable(Path(plan.run.run_dir or "runs"))
     with contextlib.closing(_open(plan, plan.run.init_from, verbose, say)) as run:
+        if plan.run.init_from and plan.run.wrappers is None and isinstance(run.loop, OnlineLoop):
+            # The earlier agent may need wrappers that its file cannot name.
+            task = recorded_task(plan.run.init_from, trusted=False)
+            task = dataclasses.replace(task, spaces=run.agent.spaces)
+            task.require_fit(run.loop.envs, states_wrappers=False, training=True)
         path = plan.run.run_dir
         folder = RunFolder(path) if path else RunFolder.fresh(Path("runs"), plan.name)
         with folder.held():
@@ -60,14 +68,19 @@ def resume(
     say: Say = print,
     execution: Mapping[str, Any] | None = None,
     paths: Mapping[str, str] | None = None,
+    named: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> Result:
     """Go on with a run from its last checkpoint, to its own total of steps or a new one.
 
     `execution` holds the `ExecutionSettings` that change from here on. `paths` says where the
     run's `dataset`, `series` or `export_dir` is now, if it did not move with the run folder.
+    The folder leads to the user's own code only if `named` repeats those flags, or with `trust`.
     """
     folder = RunFolder(path)
     plan = _with_paths(folder.read_plan(), paths or {}).with_execution(**execution or {})
+    named = {**(named or {}), **(execution or {})}
+    require_agreement(folder.path, plan.flags, named)
     with folder.held():
         done = max((int(row["steps"]) for row in folder.read_metrics()), default=0)
         if steps is not None and steps != plan.run.steps:
@@ -76,7 +89,12 @@ def resume(
             plan = plan.with_run(steps=steps)
         elif result := folder.read_result():
             return result
+        if not trust:
+            require_trusted(folder.path, plan.flags, named)
+        RunCheckpoints(folder, plan).require_usable()
         initial = folder.initial if folder.initial.exists() else plan.run.init_from
+        if initial:
+            import_algorithm(initial, trust)
         role = "series" if plan.run.series else "dataset"
         log = getattr(plan.run, role)
         hint = f"If the run's {role} is elsewhere now, give `{role}=PATH`."
@@ -89,8 +107,6 @@ def resume(
         with contextlib.closing(run):
             if folder.read_log_fingerprint() not in (None, run.log):
                 raise InputError(f"{log} holds other data than this run has learned from. {hint}")
-            folder.result.unlink(missing_ok=True)
-            folder.write_plan(plan, run.log)
             return run.complete(folder, callbacks)
 
 
@@ -119,12 +135,15 @@ def _open(plan: Plan, initial: str | Path | None, verbose: bool, say: Say) -> "R
     return run
 
 
-def _make_agent(plan: Plan, initial: str | Path | None) -> Agent:
+def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     kind = agent_class(plan.algo)
-    earlier = load_agent(initial) if initial else None
+    # They may come from a file, so Keras gets to see only what has been checked.
+    with json_text.blaming("the run's config.json"):
+        settings = with_schedules(plan.settings)
+        checked = kind.config_class.from_dict(settings).to_dict()
     if earlier is not None and type(earlier) is kind:
-        return with_settings(earlier, plan.settings)
-    agent = kind(**plan.settings)
+        return with_settings(earlier, {name: checked[name] for name in settings})
+    agent = kind(**settings)
     if earlier is not None:
         agent.init_from(earlier)
     return agent
@@ -136,16 +155,16 @@ def _forecast(plan: Plan) -> Forecast:
 
 
 @contextlib.contextmanager
-def _resumable(folder: RunFolder) -> Iterator[None]:
-    """Whatever stops the block unwinds it, and says how to go on."""
+def _resumable(folder: RunFolder, needs_trust: bool) -> Iterator[None]:
+    """A signal raises inside the block. An error that a second try may avoid says how to resume."""
     try:
-        with signals.handled(signals.unhandled(), signals.abandon):
+        with signals.handled(signals.unhandled(), signals.abandon), files.writing(folder.path):
             yield
     except (KeyboardInterrupt, TfrlError, OSError) as stop:
         # The same run would meet the same bad input, or diverge again.
         if not isinstance(stop, InputError | DivergedError):
-            resuming = shlex.quote(str(folder.path))
-            stop.add_note(f"To go on: python -m apps.train --resume={resuming}")
+            flags = {"resume": str(folder.path)} | ({"trust": True} if needs_trust else {})
+            stop.add_note(f"To go on: {command_line('train', flags)}")
         raise
 
 
@@ -155,7 +174,10 @@ class Run:
     def __init__(self, plan: Plan, initial: str | Path | None, verbose: bool) -> None:
         self.plan, self.verbose, settings = plan, verbose, plan.run
         files.require_writable(Path(str(settings.export_dir)))
-        self.agent = _make_agent(plan, initial)
+        earlier = load_agent(initial) if initial else None
+        self.agent = _make_agent(plan, earlier)
+        is_foreign = earlier is not None and not type(earlier).__module__.startswith("tfrl.")
+        self.needs_trust = is_foreign or bool(untrusted_parts(plan.flags, {}))
         # Keras refuses XLA under op determinism, and would warn about it.
         if plan.execution.deterministic or not plan.execution.jit_compile:
             self.agent.compile(jit_compile=False)
@@ -187,7 +209,7 @@ class Run:
     def complete(self, folder: RunFolder, callbacks: Callbacks) -> Result:
         """Do what is left of the run. Each stage is recorded, so that none is done twice."""
         settings = self.plan.run
-        with _resumable(folder):
+        with _resumable(folder, self.needs_trust):
             if settings.init_from and not folder.initial.exists():
                 with files.staged(folder.initial) as draft:
                     shutil.copyfile(settings.init_from, draft)
@@ -226,16 +248,23 @@ class Run:
 
     def _fit(self, folder: RunFolder, journal: Journal, extra: Callbacks) -> Ending:
         settings = self.plan.run
-        saver = Resume(folder.checkpoints, settings.checkpoint_interval, settings.keep_checkpoints)
+        saver = RunCheckpoints(folder, self.plan)
         interval = max(settings.eval_interval or 1, self.loop.steps_per_iteration)
         steps, epochs = settings.steps, max(round(settings.steps / interval), 1)
-        if earlier := folder.read_ending():
-            files.remove_partial(Path(str(settings.export_dir)), earlier.export_id)
-            if (earlier.steps, earlier.planned_steps) == (saver.newest_step(), settings.steps):
-                # No step is left, so `fit` only restores the agent.
-                steps, epochs = earlier.steps, 1
-            else:
-                folder.ending.unlink()
+        earlier, reached = folder.read_ending(), (saver.newest_step(), settings.steps)
+        is_over = earlier is not None and (earlier.steps, earlier.planned_steps) == reached
+        if earlier and is_over:
+            # No step is left, so `fit` only restores the agent.
+            steps, epochs = earlier.steps, 1
+
+        def reopen(logs: EpochLogs) -> None:
+            """Only once the checkpoint has been accepted, so that a refusal changes nothing."""
+            if earlier:
+                files.remove_partial(Path(str(settings.export_dir)), earlier.export_id)
+            folder.result.unlink(missing_ok=True)
+            if not is_over:
+                folder.ending.unlink(missing_ok=True)
+            folder.write_plan(self.plan, self.log)
 
         def record_ending() -> Ending:
             ending = folder.read_ending() or Ending(int(self.loop.steps), settings.steps)
@@ -247,13 +276,16 @@ class Run:
             if self.agent.stop_training:
                 record_ending()
 
-        callbacks = [journal, StepBoard(folder.path / "tensorboard")]
+        records = keras.callbacks.LambdaCallback(
+            on_train_begin=reopen, on_epoch_end=record_early_stop
+        )
+        callbacks = [journal, TensorBoardBySteps(folder.path / "tensorboard")]
         if self.env and settings.video_interval:
             callbacks.append(Videos(self.env, folder.videos, settings.video_interval))
-        callbacks += [*extra, keras.callbacks.LambdaCallback(on_epoch_end=record_early_stop), saver]
+        callbacks += [*extra, records, saver]
         if self.verbose:
             # After the checkpoint, since a signal may have closed what the bar writes to.
-            callbacks.append(ProgressBar(settings.steps))
+            callbacks.append(Progress(settings.steps))
         validated = self.env if settings.eval_episodes else None
         self.agent.fit(
             self.source,

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 
@@ -46,15 +47,28 @@ def check_recordable(env: EnvConfig) -> None:
 
 
 def record(policy: Policy, env: EnvConfig, path: Path, seed: int = SCORING_SEED) -> None:
-    """Write one episode to `path`."""
+    """Write one episode to `path`, which may replace only a video that tfrl made."""
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(f"A video's name ends in one of {', '.join(_SUFFIXES)}, unlike {path}.")
+    files.refuse_unsigned(path)
     imageio = extras.require("imageio.v2", "video", "Recording a video")
     with rendering(env, "rgb_array") as bridge, files.staged(path.absolute()) as draft:
         rate = bridge.first.metadata.get("render_fps", 30)
-        options = {"duration": 1000 / rate, "loop": 0}
-        if path.suffix.lower() != ".gif":
-            codec = "libx264" if path.suffix.lower() == ".mp4" else "libvpx-vp9"
-            options = {"fps": rate, "macro_block_size": 2, "codec": codec}
+        if path.suffix.lower() == ".gif":
+            # Through memory, since Pillow's writer tries a failed write again as it is collected.
+            frames: list[Any] = []
+            play(policy, bridge, 1, seed, lambda: frames.append(bridge.first.render().copy()))
+            options = {"duration": 1000 / rate, "loop": 0, "comment": files.SIGNATURE}
+            draft.write_bytes(imageio.mimwrite("<bytes>", frames, format="GIF", **options))
+            return
+        codec = "libx264" if path.suffix.lower() == ".mp4" else "libvpx-vp9"
+        signed = ["-metadata", f"comment={files.SIGNATURE}"]
+        options = {"fps": rate, "macro_block_size": 2, "codec": codec, "output_params": signed}
         with imageio.get_writer(draft, **options) as writer:
             play(policy, bridge, 1, seed, lambda: writer.append_data(bridge.first.render()))
+        # FFmpeg's failures do not reach Python. If it ran out of room, so does this.
+        with draft.open("ab", buffering=0) as file:
+            size = file.tell()
+            for _ in range(2):
+                file.write(bytes(2**16))
+            file.truncate(size)

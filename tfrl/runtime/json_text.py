@@ -2,10 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError, TfrlError
+from tfrl.runtime import files
 
 # Python's parser takes far deeper nests than `repr`, `copy` and `json.dumps` can then handle.
 DEEPEST = 64
@@ -23,10 +25,26 @@ def parse(text: str | bytes, load: Callable[[Any], Any] = json.loads) -> Any:
     raise ValueError(f"its JSON is nested more than {DEEPEST} deep")
 
 
+def write_versioned(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    files.write_text(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def read_versioned(path: Path, newest: int) -> Iterator[dict[str, Any]]:
+    """Yield what `write_versioned` was given. Faults inside the block are blamed on the file."""
+    with blaming(path):
+        version = typed(content := parse(path.read_bytes()), "format_version", int)
+    if version > newest:
+        raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
+    del content["format_version"]
+    with blaming(path):
+        yield content
+
+
 def typed(content: Any, key: str, *kinds: type | None) -> Any:
     """`content[key]`, which must be of one of these types. None allows it to be absent."""
     value = content.get(key) if None in kinds else content[key]
-    if (None if value is None else type(value)) not in kinds:
+    if type(value) not in kinds and value not in kinds:
         raise ValueError(f"its {key!r} cannot be {value!r:.60}")
     return value
 

@@ -63,6 +63,14 @@ def trace(
         return function.get_concrete_function(*specs.values())
 
 
+def sample_logged(agent: Servable, inputs: Tensors) -> Tensors:
+    policy, codec = agent.distribution(inputs, inputs.get("state")), agent.spaces.actions
+    outputs = agent.serve(inputs)
+    # Of the action as the client gets it, which may have been clipped or rounded.
+    logs = codec.log_probability(policy, codec.from_env(outputs["action"]))
+    return outputs | {"log_probability": logs}
+
+
 def signatures(agent: Servable) -> dict[str, ConcreteFunction]:
     """Each signature that this agent's SavedModel has. They check their inputs."""
 
@@ -75,19 +83,14 @@ def signatures(agent: Servable) -> dict[str, ConcreteFunction]:
 
         return trace(agent, policy, specs)
 
-    def sample_logged(inputs: Tensors) -> Tensors:
-        policy, codec = agent.distribution(inputs, inputs.get("state")), agent.spaces.actions
-        outputs = agent.serve(inputs)
-        # Of the action as the client gets it, which may have been clipped or rounded.
-        logs = codec.log_probability(policy, codec.from_env(outputs["action"]))
-        return outputs | {"log_probability": logs}
-
     traced = {DEFAULT_SIGNATURE: checked(agent.serve, sample=False)}
     if agent.stochastic:
         traced["sample"] = checked(agent.serve, sample=True)
         # A policy that samples through a latent variable cannot give a probability, and says so.
         with contextlib.suppress(InputError, NotImplementedError):
-            traced["sample_logged"] = checked(sample_logged, sample=True)
+            traced["sample_logged"] = checked(
+                lambda inputs: sample_logged(agent, inputs), sample=True
+            )
     return traced
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.errors import InputError
-from tfrl.runtime import files
+from tfrl.runtime import files, json_text
 from tfrl.serving import contract
 from tfrl.serving.signatures import DEFAULT_SIGNATURE
 from tfrl.serving.versions import version_folders, versions
@@ -72,7 +72,7 @@ def export_next_version(
 
     With an `export_id`, which the description records, `find_export` can find it after a crash.
     """
-    with files.scratch_in(base, export_id) as scratch:
+    with files.writing(base), files.scratch_in(base, export_id) as scratch:
         agent.export(draft := scratch / "export", score=score)
         if export_id:
             _write_description(draft, _read_description(draft) | {"export_id": export_id})
@@ -88,14 +88,14 @@ def export_next_version(
 def find_export(base: Path, export_id: str) -> Path | None:
     for folder in reversed(version_folders(base).values()):
         # Other programs may keep their versions here too.
-        with contextlib.suppress(OSError, ValueError):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
             if _read_description(folder).get("export_id") == export_id:
                 return folder
     return None
 
 
 def _read_description(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / DESCRIPTION_FILE).read_bytes())
+    return json_text.parse((folder / DESCRIPTION_FILE).read_bytes())
 
 
 def _write_description(folder: Path, description: Mapping[str, Any]) -> None:

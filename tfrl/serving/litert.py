@@ -19,7 +19,7 @@ def export_litert(agent: contract.Servable, path: str | os.PathLike[str]) -> Non
     path = Path(path)
     refuse_existing(path)
     specs = contract.input_specs(agent, sample=False, rows=1)
-    with tempfile.TemporaryDirectory() as scratch:
+    with files.writing(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as scratch:
         # Without the SavedModel's checks, for which LiteRT has no ops.
         greedy = contract.trace(agent, agent.serve, specs)
         save_signatures({DEFAULT_SIGNATURE: greedy}, Path(scratch))

@@ -19,9 +19,9 @@ from tfrl.spaces.spaces import MASK
 class LivePolicy:
     """One signature, on the agent's current weights. It is traced once for all batch sizes."""
 
-    def __init__(self, agent: contract.Servable, sample: bool) -> None:
+    def __init__(self, agent: contract.Servable, sample: bool, logged: bool = False) -> None:
         self.inputs = contract.input_specs(agent, sample)
-        self._agent = agent
+        self._agent, self._logged = agent, logged
         self._precision = devices.full_precision if devices.has_gpu() else contextlib.nullcontext
         self._call = DirectCall(self._serve, False, list(self.inputs.values()))
         self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
@@ -38,8 +38,9 @@ class LivePolicy:
         return {name: result[:rows] for name, result in zip(self._outputs, results, strict=True)}
 
     def _serve(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
-        with self._agent.portable():
-            outputs = self._agent.serve(dict(zip(self.inputs, tensors, strict=True)))
+        agent, inputs = self._agent, dict(zip(self.inputs, tensors, strict=True))
+        with agent.portable():
+            outputs = contract.sample_logged(agent, inputs) if self._logged else agent.serve(inputs)
         self._outputs = list(outputs)
         return list(outputs.values())
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from tfrl.errors import InputError
+from tfrl.errors import InputError, without_secrets
+from tfrl.runs.command_lines import flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.sweeps.estimates import Estimate, estimate
-from tfrl.sweeps.outcomes import flag_text
 from tfrl.sweeps.sweep import FILE_NAME, Sweep
 
 # Settings that do not change what a run learns, and the seed.
@@ -104,4 +104,4 @@ def _label(groups: Iterable[Group]) -> None:
         varied = [name for name in names if len({each.settings.get(name) for each in family}) > 1]
         for group in family:
             shown = (f"{name}={group.settings[name]}" for name in varied if name in group.settings)
-            group.label = " ".join([group.algo, *shown])
+            group.label = without_secrets(" ".join([group.algo, *shown]))

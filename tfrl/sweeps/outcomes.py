@@ -1,18 +1,17 @@
 """What finished trials came to, and the ranking of a sweep's candidates."""
 
 import dataclasses
-import json
-import shlex
 import statistics
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from tfrl.errors import InputError
+from tfrl.runs.command_lines import command_line, flag_text
 from tfrl.runs.folder import RunFolder
+from tfrl.runtime import json_text
 from tfrl.sweeps.sweep import Sweep
 
 
@@ -35,15 +34,16 @@ class Outcome:
         run, rows = folder.read_plan().run, folder.read_metrics()
         if not rows:
             raise InputError(f"{folder.metrics} is missing or empty.")
-        curve = [row["val_return"] for row in rows]
-        on_target = run.target_return is not None and curve[-1] >= run.target_return
-        return cls(
-            steps=[row["steps"] for row in rows],
-            curve=curve,
-            validation=max(curve) if result["exported"] == "best" else curve[-1],
-            score=result["mean_return"],
-            stopped_early=result["steps"] < run.steps and not on_target,
-        )
+        with json_text.blaming(path):
+            curve = [row["val_return"] for row in rows]
+            on_target = run.target_return is not None and curve[-1] >= run.target_return
+            return cls(
+                steps=[row["steps"] for row in rows],
+                curve=curve,
+                validation=max(curve) if result["exported"] == "best" else curve[-1],
+                score=json_text.typed(result, "mean_return", float, int),
+                stopped_early=result["steps"] < run.steps and not on_target,
+            )
 
 
 class Standing(NamedTuple):
@@ -97,19 +97,4 @@ def ranking_table(sweep: Sweep, standings: list[Standing]) -> str:
 
 
 def train_command(sweep: Sweep, candidate: int) -> str:
-    return command("train", {"algo": sweep.algo} | sweep.flags | sweep.candidates[candidate])
-
-
-def command(program: str, flags: Mapping[str, Any]) -> str:
-    """A line that is safe to paste into a shell."""
-    words = (f"--{name}={flag_text(value)}" for name, value in flags.items())
-    return shlex.join(["python", "-m", f"apps.{program}", *words])
-
-
-def flag_text(value: Any) -> str:
-    """A setting's value as a flag reads it."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    if value is None:
-        return "none"
-    return value if isinstance(value, str) else json.dumps(value)
+    return command_line("train", sweep.flags_of(sweep.candidates[candidate]))

@@ -4,6 +4,7 @@ import itertools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -47,6 +48,7 @@ def draw_comparison(groups: Sequence[Group], metric: str, top: int, path: Path) 
     """One panel a task, with its first `top` groups."""
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise InputError(f"{path} needs a picture's suffix, such as .png, .svg or .pdf.")
+    files.refuse_unsigned(path)
     panels = {task: list(some) for task, some in itertools.groupby(groups, lambda each: each.task)}
     if len(panels) > _MOST_TASKS:
         raise InputError(f"A picture holds at most {_MOST_TASKS} tasks, not {len(panels)}.")
@@ -62,8 +64,11 @@ def draw_comparison(groups: Sequence[Group], metric: str, top: int, path: Path) 
         logged = {name for run in runs for row in run.read_metrics()[:1] for name in row}
         others = ", ".join(sorted(logged - {metric})) or "nothing yet"
         raise InputError(f"No run has values of {metric!r}. They log: {others}.")
+    # The other formats hold no metadata, and so are never replaced.
+    can_sign = path.suffix.lower() in (".png", ".svg", ".pdf", ".ps", ".eps")
+    signed: dict[str, Any] = {"metadata": {"Creator": files.SIGNATURE}} if can_sign else {}
     with files.staged(path) as draft:
-        figure.savefig(draft, dpi=120)
+        figure.savefig(draft, dpi=120, **signed)
 
 
 def _draw_panel(axes: Axes, groups: Sequence[Group], metric: str) -> None:

@@ -1,15 +1,18 @@
 """A whole sweep: take its folder, connect to Ray, run what is unfinished, and rank."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tfrl.errors import InputError, Interrupted
+from tfrl.runs.command_lines import command_line
 from tfrl.runs.folder import RunFolder
+from tfrl.runs.trust import require_agreement, require_trusted, untrusted_parts
 from tfrl.runtime import extras, files, ray_cluster
 from tfrl.sweeps import cluster
 from tfrl.sweeps.cluster import Resources
-from tfrl.sweeps.outcomes import Standing, command, rank
+from tfrl.sweeps.outcomes import Standing, rank
 from tfrl.sweeps.sweep import FILE_NAME, Sweep, Trial
 
 Log = Callable[[str], None]
@@ -36,24 +39,40 @@ def start(sweep: Sweep, path: Path | None, resources: Resources, log: Log) -> Re
             return _complete(sweep, path, resources, at_once, log)
 
 
-def resume(path: Path, resources: Resources, log: Log) -> Report:
-    """Go on with unfinished trials, failed ones included. A finished sweep is only ranked."""
+def resume(
+    path: Path,
+    resources: Resources,
+    log: Log,
+    named: Mapping[str, Any] | None = None,
+    trust: bool = False,
+) -> Report:
+    """Go on with unfinished trials, failed ones included. A finished sweep is only ranked.
+
+    The folder leads to the user's own code only if `named` repeats those flags, or with `trust`.
+    """
     Sweep.read(path)
     with RunFolder(path).held():
         # Read again, since another process may have drawn candidates until it let go.
-        sweep = Sweep.read(path)
+        sweep = dataclasses.replace(Sweep.read(path), trust=trust)
+        recorded = list(map(sweep.flags_of, sweep.examples))
+        for flags in recorded:
+            require_agreement(path, flags, named or {})
         finished = sum(RunFolder(path / trial.name).result.exists() for trial in sweep.trials())
         if finished == sweep.total * len(sweep.seeds):
             return Report(sweep, path, rank(sweep, path), {})
+        for flags in () if trust else recorded:
+            require_trusted(path, flags, named or {})
         _require_extra(resources)
         with cluster.connected(resources) as at_once:
             return _complete(sweep, path, resources, at_once, log)
 
 
-def resume_command(path: Path, resources: Resources) -> str:
+def resume_command(sweep: Sweep, path: Path, resources: Resources) -> str:
     defaults = Resources().to_dict()
     changed = {name: value for name, value in vars(resources).items() if value != defaults[name]}
-    return command("sweep", {"resume": str(path)} | changed)
+    if sweep.trust or any(untrusted_parts(sweep.flags_of(each), {}) for each in sweep.examples):
+        changed["trust"] = True
+    return command_line("sweep", {"resume": str(path)} | changed)
 
 
 def _complete(sweep: Sweep, path: Path, resources: Resources, at_once: int, log: Log) -> Report:
@@ -62,7 +81,7 @@ def _complete(sweep: Sweep, path: Path, resources: Resources, at_once: int, log:
     try:
         failures = run_trials(sweep, path, resources, at_once, log)
     except Interrupted as stop:
-        stop.add_note(f"To go on: {resume_command(path, resources)}")
+        stop.add_note(f"To go on: {resume_command(sweep, path, resources)}")
         raise
     return Report(sweep, path, rank(sweep, path), failures)
 
@@ -75,7 +94,7 @@ def _require_extra(resources: Resources) -> None:
 
 def _require_empty(path: Path) -> None:
     if (path / FILE_NAME).exists():
-        resuming = resume_command(path, Resources())
+        resuming = command_line("sweep", {"resume": str(path)})
         raise InputError(f"{path} holds another sweep. To go on with it: {resuming}")
     try:
         RunFolder(path).require_empty()

@@ -1,6 +1,7 @@
 """The values that a swept setting takes: a list of them, or a range to draw from."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +18,17 @@ class Axis:
 
     values: list[Any]
     scale: str | None = None
+
+    def __post_init__(self) -> None:
+        is_list = isinstance(self.values, list) and bool(self.values)
+        if not is_list or (self.scale and not self.holds(self.values[0])):
+            raise ValueError(f"{self.values!r:.60} is neither a list of values nor a range")
+
+    def holds(self, value: Any) -> bool:
+        if not self.scale:
+            return value in self.values
+        low, high = self.values
+        return (0 if self.scale == "log" else -math.inf) < low <= value <= high
 
 
 def parse_axes(entries: Iterable[str], read: Callable[[str, str], Any]) -> dict[str, Axis]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 import math
 import tempfile
 from collections.abc import Mapping
@@ -11,9 +10,9 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from tfrl.errors import InputError
 from tfrl.runs.plan import Plan
-from tfrl.runs.settings import DatasetSettings
+from tfrl.runs.settings import DatasetSettings, RunSettings
 from tfrl.runs.training import Run
-from tfrl.runtime import files
+from tfrl.runtime.json_text import read_versioned, typed, write_versioned
 from tfrl.settings import Config, Option
 from tfrl.sweeps.space import Axis
 
@@ -48,7 +47,10 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """`flags` go to every trial. A search appends to `candidates` until there are `total`."""
+    """`flags` go to every trial. A search appends to `candidates` until there are `total`.
+
+    `trust` lets the files of the sweep and of `init_from` name code to run. It is never stored.
+    """
 
     algo: str
     flags: dict[str, Any]
@@ -57,6 +59,7 @@ class Sweep:
     candidates: list[dict[str, Any]]
     search: dict[str, Axis]
     early_stopping: bool
+    trust: bool = False
 
     @classmethod
     def make(
@@ -66,6 +69,7 @@ class Sweep:
         settings: SweepSettings,
         grid: Mapping[str, Axis],
         search: Mapping[str, Axis],
+        trust: bool = False,
     ) -> Self:
         _check_names(flags, grid, search)
         seeds = settings.seeds or (1 if search else 3)
@@ -81,7 +85,7 @@ class Sweep:
             for name, axis in (search or grid).items()
         }
         examples = _one_at_a_time(axes) if search else _combinations(axes)
-        first = _checked_plans(algo, flags, examples)[0].settings["seed"]
+        first = _checked_plans(algo, flags, examples, trust)[0].settings["seed"]
         return cls(
             algo,
             flags,
@@ -90,6 +94,7 @@ class Sweep:
             candidates=[] if search else examples,
             search=axes if search else {},
             early_stopping=bool(search) and settings.early_stopping,
+            trust=trust,
         )
 
     @classmethod
@@ -97,23 +102,32 @@ class Sweep:
         path = folder / FILE_NAME
         if not path.is_file():
             raise InputError(f"{folder} is not a sweep folder: it has no {FILE_NAME}.")
-        try:
-            content = json.loads(path.read_bytes())
-            if (version := content.pop("format_version")) <= FORMAT_VERSION:
-                search = {name: Axis(**axis) for name, axis in content.pop("search").items()}
-                return cls(**content, search=search)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged, or not tfrl's: {error!r}") from error
-        raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
+        with read_versioned(path, FORMAT_VERSION) as content:
+            kinds = {"algo": str, "flags": dict, "seeds": list, "total": int, "candidates": list}
+            fields = {name: typed(content, name, kind) for name, kind in kinds.items()}
+            search = {name: Axis(**axis) for name, axis in typed(content, "search", dict).items()}
+            sweep = cls(
+                **fields, search=search, early_stopping=typed(content, "early_stopping", bool)
+            )
+            sweep._check_consistent()
+            return sweep
 
     def write(self, folder: Path) -> None:
-        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        files.write_text(folder / FILE_NAME, json.dumps(content, indent=2) + "\n")
+        content = dataclasses.asdict(self)
+        del content["trust"]
+        write_versioned(folder / FILE_NAME, FORMAT_VERSION, content)
 
     @property
     def name(self) -> str:
-        example = (self.candidates or _one_at_a_time(self.search))[0]
-        return Plan.make(self.algo, self.flags | example).name
+        return Plan.make(self.algo, self.flags | self.examples[0], self.trust).name
+
+    @property
+    def examples(self) -> list[dict[str, Any]]:
+        """The candidates so far, and enough others to hold each choice that a search may draw."""
+        return [*self.candidates, *_one_at_a_time(self.search)]
+
+    def flags_of(self, candidate: Mapping[str, Any]) -> dict[str, Any]:
+        return {"algo": self.algo, **self.flags, **candidate}
 
     def trials_of(self, candidate: int) -> list[Trial]:
         return [Trial(candidate, seed) for seed in self.seeds]
@@ -121,6 +135,23 @@ class Sweep:
     def trials(self) -> list[Trial]:
         """Those of the candidates known so far."""
         return [trial for index in range(len(self.candidates)) for trial in self.trials_of(index)]
+
+    def _check_consistent(self) -> None:
+        if not all(type(seed) is int for seed in self.seeds):
+            raise ValueError("its seeds must be whole numbers")
+        if not 1 <= self.total * len(self.seeds) <= MOST_TRIALS:
+            raise ValueError(f"it must have from 1 to {MOST_TRIALS:,} trials")
+        drawn = len(self.candidates)
+        if drawn > self.total or (drawn < self.total and not self.search):
+            raise ValueError(f"it has {drawn} candidates of {self.total}")
+        for candidate in self.examples:
+            flags = self.flags | candidate
+            _check_names(flags, {}, {})
+            RunSettings.from_dict({k: flags[k] for k in flags.keys() & RunSettings.options()})
+            if "algo" in flags:
+                raise ValueError("it names its algorithm twice")
+            if not all(axis.holds(candidate[name]) for name, axis in self.search.items()):
+                raise ValueError("a candidate lies outside its search")
 
 
 def _check_names(
@@ -156,8 +187,10 @@ def _one_at_a_time(axes: Mapping[str, Axis]) -> list[dict[str, Any]]:
     return [first | {name: value} for name, axis in axes.items() for value in axis.values]
 
 
-def _checked_plans(algo: str, flags: dict[str, Any], examples: list[dict[str, Any]]) -> list[Plan]:
-    plans = [Plan.make(algo, flags | example) for example in examples]
+def _checked_plans(
+    algo: str, flags: dict[str, Any], examples: list[dict[str, Any]], trust: bool
+) -> list[Plan]:
+    plans = [Plan.make(algo, flags | example, trust) for example in examples]
     if not all(plan.run.env and plan.run.eval_episodes for plan in plans):
         raise InputError(
             "A sweep ranks by validation return, so it needs `env` and `eval_episodes` above 0."

@@ -7,6 +7,7 @@ from typing import Any
 from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
+from tfrl.runs.trust import NAMING
 from tfrl.runtime import devices
 from tfrl.runtime.compile_cache.enabling import enable_compile_cache, sync_compile_cache
 from tfrl.sweeps.stopping import Bar, StopBehind
@@ -19,6 +20,7 @@ class Job:
     path: Path
     bar: Bar | None
     device: str = "cpu"
+    trust: bool = False
 
     def run(self) -> None:
         enable_compile_cache()
@@ -27,10 +29,23 @@ class Job:
         folder = RunFolder(self.path)
         places = {"run_dir": str(self.path), "export_dir": str(self.path / "saved_model")}
         started = folder.config.exists()
-        plan = folder.read_plan() if started else Plan.make(self.algo, self.flags | places)
+        flags = self.flags | places
+        plan = folder.read_plan() if started else Plan.make(self.algo, flags, self.trust)
         callbacks = [StopBehind(self.bar, folder, plan.run.steps)] if self.bar else []
         if started:
-            training.resume(self.path, callbacks=callbacks, verbose=False, execution=execution)
+            # The sweep's flags have been checked. What else the trial's folder names has not.
+            flags["algo"] = self.algo
+            named = {
+                name: flags[name] for name in NAMING if flags.get(name, ...) == plan.flags[name]
+            }
+            training.resume(
+                self.path,
+                callbacks=callbacks,
+                verbose=False,
+                execution=execution,
+                named=named,
+                trust=self.trust,
+            )
         else:
             training.train(plan.with_execution(**execution), callbacks, verbose=False)
         # Ray ends its workers without running their exit handlers.

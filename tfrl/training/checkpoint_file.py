@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -16,7 +15,7 @@ from tfrl.migrations import checkpoints as migration
 from tfrl.runtime import json_text
 from tfrl.runtime.buffer import Buffer, within
 from tfrl.runtime.json_text import typed
-from tfrl.settings import Schedule
+from tfrl.settings import with_schedules
 from tfrl.training.epochs import Position
 from tfrl.training.learner import State, state_of
 from tfrl.training.loop import Loop
@@ -137,7 +136,7 @@ class Checkpoint:
             if wrong := (state.keys() - tables - entries) | (named - tables):
                 raise ValueError(f"it does not hold {min(wrong)} as it should")
             if configured := self.description["configured"]:
-                learner.configure(**{k: _setting(value) for k, value in configured.items()})
+                learner.configure(**with_schedules(configured))
             if (starts := self.description["schedule_starts"]) not in (None, learner.clock.starts):
                 learner.clock.starts = {name: typed(starts, name, int) for name in starts}
                 loop.retrace()
@@ -146,17 +145,6 @@ class Checkpoint:
             for entry, (name, _, first) in pieces.items():
                 rows = int(first) + np.arange(len(piece := stored[entry]))
                 _variable(state[name]).scatter_nd_update(rows[:, None], piece)
-
-
-def _setting(value: Any) -> Any:
-    """A schedule is one of Keras's or one that is registered, so the file imports nothing."""
-    if not isinstance(value, dict):
-        return value
-    kind = keras.saving.get_registered_object(value["registered_name"])
-    kind = kind or getattr(keras.optimizers.schedules, value["class_name"], None)
-    if not (isinstance(kind, type) and issubclass(kind, Schedule)):
-        raise InputError(f"Register the schedule {value['class_name']} with Keras, to resume.")
-    return kind.from_config(value["config"])
 
 
 def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -168,6 +156,10 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
             yield "settings", f"its `{name}` was {value!r}, not {ours['settings'][name]!r}"
     if theirs["spaces"] != ours["spaces"]:
         yield "spaces", "it had other observation or action spaces"
+    for name, value in (theirs["task"] or {}).items():
+        if (now := (ours["task"] or {}).get(name, value)) != value:
+            shown = "" if name == "text_arguments" else f": {value!r}, not {now!r}"
+            yield "task", f"its environment differs in {name.replace('_', ' ')}{shown}"
     if theirs.get("log") and ours["log"] and theirs["log"] != ours["log"]:
         yield "log", "it learned from another dataset"
     for name in theirs["shapes"] | ours["shapes"]:
