@@ -33,6 +33,7 @@ def test_an_example_runs(name, tmp_path, monkeypatch):
     exec(compile(EXAMPLES[name], name, "exec"), {"__name__": "__main__"})
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
@@ -42,11 +43,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), (path, anchor)
 
 
+@pytest.mark.quick
 def test_the_reference_lists_every_public_name():
     reference = (ROOT / "docs/reference.md").read_text()
     assert [name for name in tfrl.__all__ if not re.search(rf"`(tfrl\.)?{name}`", reference)] == []
 
 
+@pytest.mark.quick
 def test_every_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     classes = [AgentConfig, RunSettings, *(agent.config_class for agent in AGENTS.values())]

@@ -76,6 +76,7 @@ def test_each_interval_holds_the_truth_for_90_of_100_logs_and_is_not_wide():
     assert sum(each.verdict == "better than the log" for each in found) >= 90
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("chance", "verdict"),
     [(0.8, "better than the log"), (0.6, "cannot tell"), (0.3, "worse than the log")],
@@ -90,6 +91,7 @@ def test_a_sampled_policy_gets_its_own_value_and_verdict(chance, verdict):
     assert (found.effective_sample_size == pytest.approx(4000)) == (chance == 0.6)
 
 
+@pytest.mark.quick
 def test_the_two_weighted_estimates_on_literal_numbers(monkeypatch):
     monkeypatch.setattr(importance, "FEWEST_EFFECTIVE_EPISODES", 1)
     ends = dataclasses.replace(counting_log([2, 1]), terminated=[0, 0, 1])
@@ -146,6 +148,7 @@ def test_probabilities_that_cannot_be_right_are_not_used():
     assert holds(found["fitted_q"], true_return([0, 1]))
 
 
+@pytest.mark.quick
 def test_the_network_finds_a_known_value_for_continuous_actions():
     # Five steps, each paying the state. The next state is the action, which the policy makes 0.8.
     random = np.random.default_rng(0)

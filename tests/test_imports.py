@@ -9,6 +9,8 @@ import pytest
 
 from tests.toys import ROOT, python
 
+pytestmark = pytest.mark.quick
+
 # Lowest first. A folder or loose module may import only from itself and from those before it.
 ORDER = [
     "tfrl.version",

@@ -24,6 +24,8 @@ from tfrl.runtime import devices, private_apis
 from tfrl.runtime.compile_cache import enabling
 from tfrl.runtime.direct_call import DirectCall
 
+pytestmark = pytest.mark.quick
+
 LIBRARIES = ("gymnasium", "keras", "ray", "tensorflow")
 HOME = ROOT / "tfrl/runtime/private_apis.py"
 SOURCES = {

@@ -40,6 +40,7 @@ def test_every_run_has_its_files():
     assert {(folder.parts[-3], folder.name) for folder in FOLDERS} == expected
 
 
+@pytest.mark.quick
 def test_a_stored_agent_gives_its_actions(saved, expected):
     np.testing.assert_allclose(runs.actions_of(saved), expected["halfway"], atol=1e-5)
 

@@ -12,6 +12,8 @@ from tests.toys import ROOT
 from tfrl.runs import training
 from tfrl.runs.folder import RunFolder
 
+pytestmark = pytest.mark.quick
+
 STORED = ROOT / "tests/stored/1"
 
 

@@ -13,6 +13,8 @@ from tests.toys import Counter, Match, Strict, small
 from tfrl.batches.experience import Experience
 from tfrl.runtime import control
 
+pytestmark = pytest.mark.quick
+
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 
 

@@ -10,6 +10,8 @@ import pytest
 import tfrl
 from tests.toys import small
 
+pytestmark = pytest.mark.quick
+
 PENDULUM = ("--env=Pendulum-v1", "--max_episode_steps=10")
 
 

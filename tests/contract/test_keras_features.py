@@ -286,6 +286,7 @@ def test_rewards_whose_squares_overflow_are_learned_from(algo):
 # Losses, metrics and learning rates.
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("algo", AGENTS)
 def test_compile_takes_a_loss_and_metrics_by_network_name(algo):
     if "critic" not in body_names(algo):

@@ -38,6 +38,7 @@ def test_it_learns_an_easy_task_at_a_scale_far_from_one(algo):
     assert np.abs((actions[0] if agent.state_size else actions) - states / 2).mean() < 0.1
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("algo", ["ppo", "cvae", "pqn", "cql", "iql"])
 def test_it_learns_a_choice(algo):
     agent = learner(algo)
@@ -74,6 +75,7 @@ def weights_after(algo, how, seed):
     return np.concatenate([network.flat_weights() for network in agent.networks.values()])
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "sac", "bcq"])
 def test_a_seed_gives_the_same_weights_eagerly_and_under_xla(algo):
     eager = weights_after(algo, "eager", 0)

@@ -218,6 +218,7 @@ def test_sampled_actions_follow_the_log_probability(algo):
     assert agent.act(seen) == greedy
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("algo", AGENTS)
 def test_an_agent_gives_each_quantity_or_says_that_it_has_none(algo):
     agent = trained(algo).agent

@@ -5,6 +5,8 @@ from gymnasium import spaces
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import InputError
 
+pytestmark = pytest.mark.quick
+
 
 def build(**changes):
     fields = {

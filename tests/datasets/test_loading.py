@@ -8,6 +8,8 @@ from gymnasium import spaces
 from tfrl.datasets.loading import load_dataset
 from tfrl.errors import InputError
 
+pytestmark = pytest.mark.quick
+
 GAP = np.nan
 
 

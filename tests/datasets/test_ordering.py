@@ -4,6 +4,8 @@ import pytest
 
 from tfrl.errors import InputError
 
+pytestmark = pytest.mark.quick
+
 
 def log(header, rows):
     """Each row gets an action and a reward of 1."""

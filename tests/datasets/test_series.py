@@ -4,6 +4,8 @@ import pytest
 from tfrl.errors import InputError
 from tfrl.forecasting.reading import read_series
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def read(tmp_path):

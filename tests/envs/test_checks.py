@@ -18,6 +18,8 @@ from tfrl.envs.making import open_bridge, spaces_of
 from tfrl.runs.collecting import RandomPolicy
 from tfrl.training import evaluation
 
+pytestmark = pytest.mark.quick
+
 
 class Returns(gymnasium.Env):
     action_space = Discrete(2)

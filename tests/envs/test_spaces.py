@@ -9,6 +9,8 @@ from tfrl import InputError
 from tfrl.spaces.actions import ActionCodec
 from tfrl.spaces.spaces import Spaces
 
+pytestmark = pytest.mark.quick
+
 ACTIONS = [
     Discrete(3, start=-1),
     MultiDiscrete([[2, 3], [4, 2]], start=[[5, -1], [0, 1]]),

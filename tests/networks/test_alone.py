@@ -8,6 +8,8 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 
+pytestmark = pytest.mark.quick
+
 RANDOM = np.random.default_rng(0)
 STATES = RANDOM.uniform(-1, 1, (512, 2)).astype("f")
 LINE = Box(-1, 1, (1,))

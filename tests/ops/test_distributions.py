@@ -6,6 +6,8 @@ from scipy import stats
 from tfrl.ops import distributions, noise
 from tfrl.runtime import control
 
+pytestmark = pytest.mark.quick
+
 SEEDS = tf.range(20_000, dtype=tf.int64)
 
 

@@ -7,6 +7,8 @@ from scipy import stats
 import tfrl
 from tfrl.ops import losses
 
+pytestmark = pytest.mark.quick
+
 TARGETS = np.float32([[2, 0], [0, -1]])
 CHANCES = np.float32([[0.25, 0.75], [0.5, 0.5]])
 EXPECTED = -(2 * np.log(0.25) - np.log(0.5)) / 2

@@ -4,6 +4,8 @@ import tensorflow as tf
 
 from tfrl.ops import returns, statistics
 
+pytestmark = pytest.mark.quick
+
 
 def random_rollout(seed, steps):
     random = np.random.default_rng(seed)

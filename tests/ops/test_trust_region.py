@@ -6,6 +6,8 @@ from gymnasium.spaces import Discrete
 import tfrl
 from tfrl.ops import trust_region
 
+pytestmark = pytest.mark.quick
+
 RANDOM = np.random.default_rng(0)
 ROOT = RANDOM.normal(size=(6, 6))
 MATRIX = (ROOT @ ROOT.T + np.eye(6)).astype("f")

@@ -13,6 +13,8 @@ from tfrl.replay.replay import Replay
 from tfrl.replay.storage import Storage
 from tfrl.spaces.spaces import Spaces
 
+pytestmark = pytest.mark.quick
+
 NUMBER = Box(-1e6, 1e6, (1,))
 SPACES = Spaces(NUMBER, Box(-1, 1, (1,)))
 IMAGES = Spaces(Box(0, 255, (84, 84, 4), np.uint8), Box(-1, 1, (1,)))

@@ -2,6 +2,8 @@ import pytest
 
 from tfrl.runs.moving import follow
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("now", "existing", "path", "expected"),

@@ -1,9 +1,12 @@
 import asyncio
 
 import numpy as np
+import pytest
 
 from tfrl.errors import InputError
 from tfrl.serving.batching import Batcher, QueueFullError
+
+pytestmark = pytest.mark.quick
 
 
 class Doubler:

@@ -14,6 +14,8 @@ from tfrl.errors import InputError
 from tfrl.serving.remote_policy import RemotePolicy
 from tfrl.serving.saved_policy import SavedPolicy
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=["saved", "remote"])
 def open_policy(request, toy_versions):

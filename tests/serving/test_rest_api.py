@@ -9,6 +9,8 @@ import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
+pytestmark = pytest.mark.quick
+
 STEP = {
     "observation_cell": 1,
     "observation_image": [[1, 2], [3, 255]],

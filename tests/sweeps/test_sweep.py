@@ -6,6 +6,8 @@ from tfrl.errors import InputError
 from tfrl.sweeps.space import Axis, parse_axes
 from tfrl.sweeps.sweep import Sweep, SweepSettings
 
+pytestmark = pytest.mark.quick
+
 
 def make(flags=None, grid=None, search=None, algo="a2c", **settings):
     return Sweep.make(algo, flags or {}, SweepSettings(**settings), grid or {}, search or {})

@@ -36,6 +36,7 @@ def test_a_finished_fit_has_nothing_left_to_do(tmp_path):
     np.testing.assert_equal(second.get_weights(), first.get_weights())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:500], lambda data: data[:200] + b"?" + data[201:]]
 )
@@ -64,6 +65,7 @@ def test_a_full_disk_leaves_the_one_before(tmp_path, monkeypatch):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_in_the_middle_of_an_epoch(number, tmp_path):
     unbroken, logs = fit(tmp_path / "unbroken")
@@ -160,6 +162,7 @@ def train(agent, folder, *callbacks, steps=32):
     return agent.fit(ENV, steps=steps, epochs=2, callbacks=callbacks, verbose=0)
 
 
+@pytest.mark.quick
 def test_a_later_fit_trains_on_and_never_rolls_back(tmp_path):
     agent = small("a2c", "eager")
     train(agent, tmp_path / "all")
