@@ -107,7 +107,7 @@ def test_going_on_by_init_from_and_by_resume(command):
         ("--algo=a2c --run_dir=file/run", "Cannot write to file/run"),
         ("--algo=a2c --export_dir=file", "Cannot write to"),
         ("--algo=a2c --run_dir=.", "is not empty"),
-        ("--algo=a2c --init_from=file", "file as a .keras agent"),
+        ("--algo=a2c --init_from=file", "no .keras file"),
         ("--algo=a2c --vectorization=envpool", 'pip install "tfrl[envpool]"'),
         ("--algo=a2c --env=tests.toys:Counter-v0 --video_interval=9", "no rgb_array rendering"),
         ("--algo=a2c --dataset=file", "cannot use --dataset"),
@@ -265,9 +265,9 @@ def test_wrappers_stacks_and_metrics_follow_a_run_into_its_export(command):
     assert plotted == {128, 256, 384}
 
     for model in ("models", "run/best.keras"):
-        scores = json.loads(command("evaluate", f"--model={model}", "--json").out)
+        scores = json.loads(command("evaluate", f"--model={model}", "--json", "--trust").out)
         assert (scores["return"], scores["info_cost"]) == (10, 3)
-    assert command("collect", "--model=models", "--steps=4", "--out=log.npz").status == 0
+    assert command("collect", "--model=models", "--trust", "--steps=4", "--out=log.npz").status == 0
     log = tfrl.load_dataset("log.npz")
     assert (log.observations.shape, set(log.rewards)) == ((4, 3, 1), {5})
 

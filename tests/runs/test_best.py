@@ -21,14 +21,14 @@ def state_of(agent):
 @pytest.mark.parametrize(("returns", "epoch"), [([1, 5, 5, 2], 2), ([5, 5, 5, 5], 3)])
 def test_the_last_of_the_best_is_kept_and_exported(returns, epoch, tmp_path, monkeypatch):
     states, outputs, saves = [], [], []
-    journal_it, save_whole = training.Journal.on_epoch_end, best.save_whole
+    record, save_whole = training.EpochRecorder.on_epoch_end, best.save_whole
 
-    def rigged(journal, epoch, logs):
-        states.append(state_of(journal.model))
-        outputs.append(journal.model.policy()(OBSERVATIONS)["probabilities"])
-        journal_it(journal, epoch, logs | {"val_return": returns[epoch]})
+    def rigged(recorder, epoch, logs):
+        states.append(state_of(recorder.model))
+        outputs.append(recorder.model.policy()(OBSERVATIONS)["probabilities"])
+        record(recorder, epoch, logs | {"val_return": returns[epoch]})
 
-    monkeypatch.setattr(training.Journal, "on_epoch_end", rigged)
+    monkeypatch.setattr(training.EpochRecorder, "on_epoch_end", rigged)
     monkeypatch.setattr(best, "save_whole", lambda *given: saves.append(save_whole(*given)))
     monkeypatch.setattr(best, "_SECONDS_BETWEEN_SAVES", 1e6)
     monkeypatch.chdir(tmp_path)

@@ -19,7 +19,7 @@ FLAGS |= {"target_return": 1, "hidden_units": [8], "run_dir": "run", "export_dir
 
 def test_a_stop_at_each_stage_after_the_target(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    folder, scored, judge = RunFolder("run"), [], training.Run._judge
+    folder, scored, judge = RunFolder("run"), [], training.Run._score
 
     def stop_in(owner, name):
         def terminate(*_):
@@ -36,8 +36,8 @@ def test_a_stop_at_each_stage_after_the_target(tmp_path, monkeypatch):
         assert not list(tmp_path.rglob(".partial-*"))
 
     monkeypatch.setattr(training, "draw_curve", lambda *_: None)
-    monkeypatch.setattr(training.Run, "_judge", lambda *given: scored.append(1) or judge(*given))
-    stop_in(training.Run, "_judge")
+    monkeypatch.setattr(training.Run, "_score", lambda *given: scored.append(1) or judge(*given))
+    stop_in(training.Run, "_score")
     trained = keras.saving.load_model(folder.final).get_weights()
     stop_in(export, "save_signatures")
     # What SIGKILL would have left, and the export of another process, which must stay.

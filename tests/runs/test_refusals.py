@@ -1,6 +1,8 @@
 """What is lost, damaged or not to be trusted is refused in one line, and nothing changes."""
 
+import errno
 import json
+import os
 import resource
 import shlex
 import shutil
@@ -17,6 +19,7 @@ from tfrl.errors import WriteError, without_secrets
 from tfrl.runs import training, video
 from tfrl.runs.best import save_whole
 from tfrl.runs.plan import Plan
+from tfrl.training import checkpoint_file
 
 DEEP = "[" * 900 + "]" * 900
 
@@ -163,6 +166,15 @@ def test_the_resume_line_of_the_users_own_code_works_as_it_is(stored, command):
         False,
     )
     assert "Score: 15.0" in command("train", *flags).out
+
+
+def test_a_run_on_a_full_disk_names_the_checkpoint_that_is_left(stored, command, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(checkpoint_file, "write", fail)
+    err = command("train", "--resume=interrupted", "--nojit_compile").err
+    assert "016.npz is still whole. To go on: python -m apps.train --resume=interrupted\n" in err
 
 
 def write_without_room(folder):

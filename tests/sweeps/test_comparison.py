@@ -6,7 +6,7 @@ from matplotlib.image import imread
 
 from tfrl.errors import InputError
 from tfrl.sweeps.comparison import gather, score_table
-from tfrl.sweeps.estimates import estimate, interquartile_mean
+from tfrl.sweeps.intervals import bootstrap, interquartile_mean
 from tfrl.sweeps.picture import band, draw_comparison
 from tfrl.sweeps.sweep import Sweep
 
@@ -14,12 +14,12 @@ from tfrl.sweeps.sweep import Sweep
 def test_the_interquartile_mean_ignores_outliers():
     assert interquartile_mean([1000, 1, 2, 3, 4, -1000, 0, 9]) == 2.5
     assert interquartile_mean([1, 2, 6]) == 3
-    assert math.isnan(estimate([4.0]).low)
+    assert math.isnan(bootstrap([4.0]).low)
 
 
 def test_the_interval_covers_the_truth_about_as_often_as_it_says():
     samples = np.random.default_rng(1).normal(size=(300, 20))
-    covered = [each.low < 0 < each.high for each in map(estimate, samples)]
+    covered = [each.low < 0 < each.high for each in map(bootstrap, samples)]
     assert 0.89 < np.mean(covered) < 0.98
 
 

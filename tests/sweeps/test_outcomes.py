@@ -1,6 +1,6 @@
 import shlex
 
-from tfrl.sweeps.outcomes import Outcome, rank, ranking_table, train_command
+from tfrl.sweeps.outcomes import TrialOutcome, rank, ranking_table, train_command
 from tfrl.sweeps.sweep import Sweep
 
 
@@ -20,12 +20,12 @@ def test_ranking_goes_by_validation_and_never_by_score(tmp_path, write_run):
 
 
 def test_an_outcome_is_the_exported_agents(tmp_path, write_run):
-    assert Outcome.read(write_run(tmp_path, [1, 9, 3, 2], exported="final")).validation == 2
+    assert TrialOutcome.read(write_run(tmp_path, [1, 9, 3, 2], exported="final")).validation == 2
 
 
 def test_reaching_the_target_is_not_being_stopped(tmp_path, write_run):
-    assert Outcome.read(write_run(tmp_path / "a", [1, 2], target_return=5)).stopped_early
-    assert not Outcome.read(write_run(tmp_path / "b", [1, 6], target_return=5)).stopped_early
+    assert TrialOutcome.read(write_run(tmp_path / "a", [1, 2], target_return=5)).stopped_early
+    assert not TrialOutcome.read(write_run(tmp_path / "b", [1, 6], target_return=5)).stopped_early
 
 
 def test_the_command_survives_a_shell():

@@ -22,7 +22,7 @@ from tfrl.runs.folder import RunFolder
 from tfrl.runs.settings import ExecutionSettings
 from tfrl.sweeps import running
 from tfrl.sweeps.cluster import Resources
-from tfrl.sweeps.outcomes import Outcome
+from tfrl.sweeps.outcomes import TrialOutcome
 from tfrl.sweeps.sweep import Sweep
 
 pytestmark = pytest.mark.usefixtures("restored_registry")
@@ -170,7 +170,7 @@ def test_the_end_is_a_ranking_and_a_command(story):
     assert story.resumed.status == 0, story.resumed.output
     assert "2 trials to run" in story.resumed.output
     assert Sweep.read(story.folder).candidates == story.drawn
-    outcomes = [Outcome.read(story.folder / name) for name in TRIALS]
+    outcomes = [TrialOutcome.read(story.folder / name) for name in TRIALS]
     merits = [(outcome.validation, sum(outcome.curve)) for outcome in outcomes]
     best = story.drawn[merits.index(max(merits))]
     words = shlex.split(story.resumed.output.splitlines()[-1].removeprefix("Best settings: "))

@@ -37,7 +37,7 @@ class BestAgent:
         self._saved_at = -math.inf
 
     def keep(self) -> None:
-        """The agent as it is now is the best."""
+        """Record the agent's present variables as the best."""
         with files.staged(self._waiting) as draft:
             np.savez(draft, *(variable.numpy() for variable in self._variables()))
 
@@ -50,7 +50,7 @@ class BestAgent:
         try:
             yield
         except Abandoned:
-            # The user will not wait, and a resumed run finds the variables.
+            # The user asked to stop at once. A resumed run saves the waiting variables.
             raise
         except BaseException:
             # What stopped the run matters more than a second fault, such as the same full disk.

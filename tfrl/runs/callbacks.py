@@ -25,7 +25,7 @@ class RunCheckpoints(Resume):
     """A run's checkpoints, which are all of one `fit` call.
 
     The first comes before any other result is written. So a run that has results and no
-    checkpoint has lost some, and is not one that was killed early.
+    checkpoint has lost its checkpoints, and was not merely killed early.
     """
 
     def __init__(self, folder: RunFolder, plan: Plan) -> None:
@@ -62,7 +62,7 @@ class RunCheckpoints(Resume):
         return f"Nothing was changed. To go on from its agent, start a new run with {flags}."
 
 
-class Journal(keras.callbacks.Callback):
+class EpochRecorder(keras.callbacks.Callback):
     """Writes metrics.csv, and keeps the agent whenever validation is at least as good as ever."""
 
     def __init__(self, folder: RunFolder, best: BestAgent, target_return: float | None) -> None:
@@ -119,7 +119,7 @@ class Videos(keras.callbacks.Callback):
             video.record(self.model.policy(), self._env, self._directory / f"step-{steps}.mp4")
 
 
-class Progress(keras.callbacks.Callback):
+class ProgressDisplay(keras.callbacks.Callback):
     """One bar for the whole run, in steps. A pipe or a file gets a plain line now and then."""
 
     def __init__(self, steps: int) -> None:

@@ -20,7 +20,7 @@ def place(plan: Plan) -> str:
     remark = ""
     if plan.execution.device == "auto" and devices.has_gpu():
         if plan.run.init_from:
-            # Its bodies may be of any size, and loading it to look starts TensorFlow on the GPU.
+            # Only loading that agent would tell its size, and loading puts it on the GPU.
             remark = '. Small networks may be faster with `device="cpu"`.'
         elif reason := _why_the_cpu_is_faster(plan):
             # An environment's module may have started TensorFlow, and then the GPU stays.

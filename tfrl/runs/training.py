@@ -21,7 +21,13 @@ from tfrl.estimation.estimates import estimate_return, obstacle
 from tfrl.forecasting.forecast import Forecast
 from tfrl.runs import video
 from tfrl.runs.best import BestAgent, save_whole
-from tfrl.runs.callbacks import Journal, Progress, RunCheckpoints, TensorBoardBySteps, Videos
+from tfrl.runs.callbacks import (
+    EpochRecorder,
+    ProgressDisplay,
+    RunCheckpoints,
+    TensorBoardBySteps,
+    Videos,
+)
 from tfrl.runs.command_lines import command_line
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import Ending, RunFolder
@@ -214,9 +220,9 @@ class Run:
                 with files.staged(folder.initial) as draft:
                     shutil.copyfile(settings.init_from, draft)
             best = BestAgent(self.agent, folder)
-            journal = Journal(folder, best, None if self.offline else settings.target_return)
+            recorder = EpochRecorder(folder, best, None if self.offline else settings.target_return)
             with best.saved_afterwards():
-                ending = self._fit(folder, journal, callbacks)
+                ending = self._fit(folder, recorder, callbacks)
             save_whole(self.agent, folder.final)
             # The final score opens its own copies, and the environment may be a physical device.
             self.agent.trainer.close()
@@ -226,10 +232,10 @@ class Run:
                 save_whole(self.agent, folder.best)
             # Choosing a checkpoint by a simulator would not be offline.
             by_validation = validated and not self.offline
-            reload = by_validation and not journal.latest_is_best
+            reload = by_validation and not recorder.latest_is_best
             chosen = load_agent(folder.best) if reload else self.agent
             if (score := ending.score) is None:
-                score = self._judge(chosen, folder)
+                score = self._score(chosen, folder)
                 folder.write_ending(dataclasses.replace(ending, score=score))
             base = Path(str(settings.export_dir))
             export_path = find_export(base, ending.export_id) or export_next_version(
@@ -246,7 +252,7 @@ class Run:
             folder.write_result(result)
             return result
 
-    def _fit(self, folder: RunFolder, journal: Journal, extra: Callbacks) -> Ending:
+    def _fit(self, folder: RunFolder, recorder: EpochRecorder, extra: Callbacks) -> Ending:
         settings = self.plan.run
         saver = RunCheckpoints(folder, self.plan)
         interval = max(settings.eval_interval or 1, self.loop.steps_per_iteration)
@@ -272,20 +278,20 @@ class Run:
             return ending
 
         def record_early_stop(epoch: int, logs: EpochLogs) -> None:
-            """Before the checkpoint, which does not say that a callback has ended training."""
+            """Before the checkpoint, or a kill between the two would let a resume train on."""
             if self.agent.stop_training:
                 record_ending()
 
         records = keras.callbacks.LambdaCallback(
             on_train_begin=reopen, on_epoch_end=record_early_stop
         )
-        callbacks = [journal, TensorBoardBySteps(folder.path / "tensorboard")]
+        callbacks = [recorder, TensorBoardBySteps(folder.path / "tensorboard")]
         if self.env and settings.video_interval:
             callbacks.append(Videos(self.env, folder.videos, settings.video_interval))
         callbacks += [*extra, records, saver]
         if self.verbose:
-            # After the checkpoint, since a signal may have closed what the bar writes to.
-            callbacks.append(Progress(settings.steps))
+            # After the checkpoint, since the signal that asks for one may have closed the terminal.
+            callbacks.append(ProgressDisplay(settings.steps))
         validated = self.env if settings.eval_episodes else None
         self.agent.fit(
             self.source,
@@ -300,23 +306,23 @@ class Run:
         return record_ending()
 
     @devices.full_precision()
-    def _judge(self, agent: Agent, folder: RunFolder) -> Result:
+    def _score(self, agent: Agent, folder: RunFolder) -> Result:
         settings = self.plan.run
-        judged: Result = {"mean_return": None}
+        scored: Result = {"mean_return": None}
         if self.env:
             asked = as_log_info(settings.info_metrics)
             scores: Any = agent.evaluate(
                 self.env, episodes=settings.final_episodes, return_dict=True, log_info=asked
             )
-            judged = {"mean_return": scores.pop("return"), "return_std": scores.pop("return_std")}
-            judged["episodes"] = settings.final_episodes
+            scored = {"mean_return": scores.pop("return"), "return_std": scores.pop("return_std")}
+            scored["episodes"] = settings.final_episodes
             if reported := {k: v for k, v in scores.items() if k != "length" and math.isfinite(v)}:
-                judged["info"] = reported
+                scored["info"] = reported
         if self.forecast:
             errors = self.forecast.judge(agent.predict, folder.path / "forecast.png")
-            judged["mean_absolute_error"] = errors
+            scored["mean_absolute_error"] = errors
         log = self.held_out or (None if self.env else self.dataset)
         if log and settings.estimate_updates and not obstacle(agent, log):
             found = estimate_return(agent, log, updates=settings.estimate_updates)
-            judged["estimate"] = found.to_dict() | {"held_out": log is self.held_out}
-        return judged
+            scored["estimate"] = found.to_dict() | {"held_out": log is self.held_out}
+        return scored

@@ -26,7 +26,7 @@ def writing(destination: Path) -> Iterator[None]:
     except Exception as error:
         # TensorFlow, HDF5 and FFmpeg have errors of their own, which quote the system's words.
         number = next((each for each in _NO_ROOM if os.strerror(each) in str(error)), None)
-        if number is None:
+        if number is None or (isinstance(error, WriteError) and _PARTIAL not in str(error)):
             raise
         failure = WriteError(f"Cannot write {destination}: {os.strerror(number)}.")
         failure.errno = number
@@ -35,7 +35,7 @@ def writing(destination: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def scratch_in(directory: Path, owner: str = "") -> Iterator[Path]:
-    """A folder that is removed however the block ends. After SIGKILL, `remove_partial` does it."""
+    """A folder that is removed however the block ends, or after SIGKILL by `remove_partial`."""
     directory.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=directory, prefix=_PARTIAL + owner) as scratch:
 
@@ -76,7 +76,7 @@ def refuse_unsigned(path: Path) -> None:
 
 
 def remove_partial(directory: Path, owner: str = "") -> None:
-    """Remove what a killed process was writing in `directory`. Name it if others write there."""
+    """Remove what a killed process was writing. Give its `owner` if others write there too."""
     for leftover in directory.glob(f"{_PARTIAL}{owner}*"):
         shutil.rmtree(leftover)
 

@@ -15,7 +15,7 @@ ECHO_SECONDS = 0.1
 
 
 class Abandoned(KeyboardInterrupt):
-    """A signal ended the work where it stood."""
+    """A signal stopped the work at once, with no checkpoint saved."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(signal_number).name}.")

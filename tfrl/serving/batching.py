@@ -38,7 +38,7 @@ class Batcher:
         self._max_batch_size = max_batch_size
         self._capacity = max_batch_size * max_enqueued_batches
         self._join = join
-        # Hears how many rows each call of the model has.
+        # Is told the number of rows in each call of the model.
         self.on_call: Callable[[int], None] = lambda rows: None
         self._queues: dict[tuple[Model, str], collections.deque[_Job]] = {}
         self._waiting_rows = 0

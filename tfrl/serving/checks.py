@@ -61,7 +61,7 @@ def checked_inputs(spaces: Spaces, specs: Mapping[str, tf.TensorSpec], inputs: T
             _require(tf.reduce_all(tf.reduce_any(part, axis=1)), f"{MASK} allows no action")
     for name, values in inputs.items():
         _require_finite(values, f"{name} must be finite")
-    # Or a layer that joins two inputs might fail first, with a message that names neither.
+    # Without this order, a layer that joins two inputs could fail first, and name neither.
     with tf.control_dependencies(same_rows):
         return {name: tf.identity(values) for name, values in inputs.items()}
 
@@ -69,7 +69,7 @@ def checked_inputs(spaces: Spaces, specs: Mapping[str, tf.TensorSpec], inputs: T
 def checked_outputs(outputs: Tensors) -> Tensors:
     """In dtypes that a server can write. Finite inputs can still overflow inside the networks."""
     for name, values in outputs.items():
-        # A state is checked when it comes back.
+        # A state is checked when the client sends it back as an input.
         if name != "state":
             _require_finite(values, f"the {name} output is not finite for these inputs")
     return {name: tf.cast(v, _WRITTEN_AS.get(v.dtype, v.dtype)) for name, v in outputs.items()}

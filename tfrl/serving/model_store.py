@@ -118,7 +118,7 @@ class ModelStore:
         try:
             model = _load_and_try(folder)
             if serving and not self._allow_signature_changes:
-                self._check_clients_are_kept(serving, model)
+                self._check_compatible(serving, model)
         except InputError as error:
             self._broken[number] = fingerprint
             status = VersionStatus("AVAILABLE" if again else "END", str(error))
@@ -129,7 +129,7 @@ class ModelStore:
         self.statuses = self.statuses | ended | {number: VersionStatus("AVAILABLE")}
         return True
 
-    def _check_clients_are_kept(self, serving: LiveVersion, model: SavedModel) -> None:
+    def _check_compatible(self, serving: LiveVersion, model: SavedModel) -> None:
         """A signature that no client has called may go, as when a deterministic agent follows."""
         for name, earlier in serving.model.signatures.items():
             if name in model.signatures:

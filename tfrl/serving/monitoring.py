@@ -25,7 +25,7 @@ class Monitor:
         self._errors = prometheus.Counter(
             "tfrl_request_errors", "Predict requests that failed.", by_status, registry=registry
         )
-        # A rate needs a zero to start from.
+        # Prometheus computes a rate only for a counter that it has seen before.
         for status in (400, 404, 408, 413, 500, 503, 504):
             self._errors.labels(model_name, status)
         self._latency = prometheus.Histogram(

@@ -15,7 +15,7 @@ from tfrl.errors import InputError, without_secrets
 from tfrl.runs.command_lines import flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
-from tfrl.sweeps.estimates import Estimate, estimate
+from tfrl.sweeps.intervals import Interval, bootstrap
 from tfrl.sweeps.sweep import FILE_NAME, Sweep
 
 # Settings that do not change what a run learns, and the seed.
@@ -37,8 +37,8 @@ class Group:
         return [score for result in results if (score := result.get("mean_return")) is not None]
 
     @functools.cached_property
-    def score(self) -> Estimate | None:
-        return estimate(self.scores) if self.scores else None
+    def score(self) -> Interval | None:
+        return bootstrap(self.scores) if self.scores else None
 
 
 def gather(paths: Iterable[Path]) -> list[Group]:

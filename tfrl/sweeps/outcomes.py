@@ -16,7 +16,7 @@ from tfrl.sweeps.sweep import Sweep
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     """`validation` and `score` are the exported agent's. Only the first may decide anything."""
 
     steps: list[float]
@@ -50,7 +50,7 @@ class Standing(NamedTuple):
     """A candidate, with the outcomes of those of its seeds that finished."""
 
     candidate: int
-    outcomes: list[Outcome]
+    outcomes: list[TrialOutcome]
 
     @property
     def validation(self) -> float:
@@ -66,7 +66,7 @@ def rank(sweep: Sweep, folder: Path) -> list[Standing]:
     """Best first. A candidate that lost a seed comes after all that did not."""
     standings = []
     for candidate in range(len(sweep.candidates)):
-        read = [Outcome.read(folder / trial.name) for trial in sweep.trials_of(candidate)]
+        read = [TrialOutcome.read(folder / trial.name) for trial in sweep.trials_of(candidate)]
         if outcomes := [outcome for outcome in read if outcome]:
             standings.append(Standing(candidate, outcomes))
     return sorted(

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 from tfrl.errors import InputError
 from tfrl.runtime import files
 from tfrl.sweeps.comparison import Group
-from tfrl.sweeps.estimates import estimate
+from tfrl.sweeps.intervals import bootstrap
 
 _MOST_POINTS = 200
 _MOST_TASKS = 20
@@ -40,7 +40,7 @@ def band(group: Group, metric: str) -> np.ndarray:
         present = (
             curve for curve in curves if curve[0, 0] / _SLACK <= step <= curve[0, -1] * _SLACK
         )
-        rows.append((step, *estimate([np.interp(step, *curve) for curve in present])))
+        rows.append((step, *bootstrap([np.interp(step, *curve) for curve in present])))
     return np.array(rows)
 
 

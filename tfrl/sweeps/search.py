@@ -14,13 +14,13 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from tfrl.sweeps.outcomes import Outcome
+from tfrl.sweeps.outcomes import TrialOutcome
 from tfrl.sweeps.space import Axis
 from tfrl.sweeps.sweep import Sweep, Trial
 
 
 def draw(
-    sweep: Sweep, outcomes: Mapping[Trial, Outcome], failed: Collection[Trial]
+    sweep: Sweep, outcomes: Mapping[Trial, TrialOutcome], failed: Collection[Trial]
 ) -> dict[str, Any]:
     """The study is built anew from the trials so far, so a resume has no state to restore."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)

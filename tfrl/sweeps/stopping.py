@@ -7,15 +7,15 @@ import keras
 import numpy as np
 
 from tfrl.runs.folder import RunFolder
-from tfrl.sweeps.outcomes import Outcome
+from tfrl.sweeps.outcomes import TrialOutcome
 
 _FEWEST_RIVALS = 3
 _GRACE = 0.25
 
-Bar = tuple[list[float], list[float]]
+MedianCurve = tuple[list[float], list[float]]
 
 
-def median_bar(outcomes: Iterable[Outcome]) -> Bar | None:
+def median_curve(outcomes: Iterable[TrialOutcome]) -> MedianCurve | None:
     """Steps, and at each the median of full-length trials' best validation up to there."""
     rivals = [outcome for outcome in outcomes if not outcome.stopped_early]
     if len(rivals) < _FEWEST_RIVALS:
@@ -26,17 +26,17 @@ def median_bar(outcomes: Iterable[Outcome]) -> Bar | None:
 
 
 class StopBehind(keras.callbacks.Callback):
-    """Ends a run whose best validation is below the bar, once it has had a fair start.
+    """Ends a run whose best validation is below the median, once it has had a fair start.
 
     Tune's schedulers would kill the trial. This lets it be scored and exported as any run is.
     """
 
-    def __init__(self, bar: Bar, folder: RunFolder, steps: int) -> None:
+    def __init__(self, median: MedianCurve, folder: RunFolder, steps: int) -> None:
         super().__init__()
-        self._bar, self._folder, self._earliest = bar, folder, _GRACE * steps
+        self._median, self._folder, self._earliest = median, folder, _GRACE * steps
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         # The file, unlike this object, remembers validations from before a resume.
         best = max(row["val_return"] for row in self._folder.read_metrics())
-        if logs["steps"] >= self._earliest and best < np.interp(logs["steps"], *self._bar):
+        if logs["steps"] >= self._earliest and best < np.interp(logs["steps"], *self._median):
             self.model.stop_training = True

@@ -10,7 +10,7 @@ from tfrl.runs.plan import Plan
 from tfrl.runs.trust import NAMING
 from tfrl.runtime import devices
 from tfrl.runtime.compile_cache.enabling import enable_compile_cache, sync_compile_cache
-from tfrl.sweeps.stopping import Bar, StopBehind
+from tfrl.sweeps.stopping import MedianCurve, StopBehind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Job:
     algo: str
     flags: dict[str, Any]
     path: Path
-    bar: Bar | None
+    median: MedianCurve | None
     device: str = "cpu"
     trust: bool = False
 
@@ -31,7 +31,7 @@ class Job:
         started = folder.config.exists()
         flags = self.flags | places
         plan = folder.read_plan() if started else Plan.make(self.algo, flags, self.trust)
-        callbacks = [StopBehind(self.bar, folder, plan.run.steps)] if self.bar else []
+        callbacks = [StopBehind(self.median, folder, plan.run.steps)] if self.median else []
         if started:
             # The sweep's flags have been checked. What else the trial's folder names has not.
             flags["algo"] = self.algo

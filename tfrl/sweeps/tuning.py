@@ -20,8 +20,8 @@ from ray import tune
 from tfrl.errors import Interrupted, TfrlError
 from tfrl.sweeps import search
 from tfrl.sweeps.cluster import Resources
-from tfrl.sweeps.outcomes import Outcome
-from tfrl.sweeps.stopping import median_bar
+from tfrl.sweeps.outcomes import TrialOutcome
+from tfrl.sweeps.stopping import median_curve
 from tfrl.sweeps.sweep import Sweep, Trial
 from tfrl.sweeps.trial import Job
 
@@ -75,7 +75,7 @@ class Dispatcher(tune.search.Searcher):
     ) -> None:
         super().__init__()
         self._sweep, self._folder, self._resources, self._log = sweep, folder, resources, log
-        read = {trial: Outcome.read(folder / trial.name) for trial in sweep.trials()}
+        read = {trial: TrialOutcome.read(folder / trial.name) for trial in sweep.trials()}
         self._outcomes = {trial: outcome for trial, outcome in read.items() if outcome}
         self._waiting = collections.deque(trial for trial in read if not read[trial])
         self._running: dict[str, Trial] = {}
@@ -95,13 +95,13 @@ class Dispatcher(tune.search.Searcher):
         trial = self._running[trial_id] = self._waiting.popleft()
         flags = sweep.flags | sweep.candidates[trial.candidate]
         flags |= {"seed": trial.seed, "threads": self._resources.cpus}
-        bar = median_bar(self._outcomes.values()) if sweep.early_stopping else None
+        median = median_curve(self._outcomes.values()) if sweep.early_stopping else None
         path = self._folder / trial.name
-        return {"job": Job(sweep.algo, flags, path, bar, self._resources.device)}
+        return {"job": Job(sweep.algo, flags, path, median, self._resources.device, sweep.trust)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         trial = self._running.pop(trial_id)
-        if outcome := Outcome.read(self._folder / trial.name):
+        if outcome := TrialOutcome.read(self._folder / trial.name):
             self._outcomes[trial] = outcome
             news = f"validation {outcome.validation:.1f}"
             news += f", stopped at step {outcome.steps[-1]:,.0f}" if outcome.stopped_early else ""

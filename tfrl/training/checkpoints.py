@@ -115,7 +115,7 @@ class Resume(keras.callbacks.Callback):
             self._save(ended=last and not self._signal)
 
     def detach(self) -> None:
-        """Give the signals back. `fit` calls this however it ends."""
+        """Put the earlier signal handlers back. `fit` calls this however it ends."""
         clock = self.loop.learner.clock
         _LEFT_AT[clock] = self.directory.resolve(), int(clock.steps)
         with self._listening:
@@ -127,7 +127,7 @@ class Resume(keras.callbacks.Callback):
     def _on_signal(self, number: int) -> None:
         if not self._signal:
             self._signal, self._signalled_at = number, time.monotonic()
-            # This cuts a batch short. At an epoch's end it would pass for the end of training.
+            # Between batches, other callbacks would take this flag for the end of training.
             if self._in_batch:
                 self.model.stop_training = True
         elif time.monotonic() - self._signalled_at > signals.ECHO_SECONDS:

@@ -144,7 +144,10 @@ class Trainer:
 
         explain = keras.callbacks.LambdaCallback(on_epoch_end=self._explain_gaps)
         settle = keras.callbacks.LambdaCallback(on_train_end=lambda _: self._remember())
-        users = edits.around(callbacks, self._remember, follow_edits)
+        # An edit is followed before the checkpoint, so that a resumed run does not miss that.
+        split = list(callbacks).index(resumers[0]) if resumers else len(callbacks)
+        users = edits.around(callbacks[:split], self._remember, follow_edits)
+        users += edits.around(callbacks[split:], self._remember, follow_edits)
         try:
             yield {
                 "x": self.schedule.placeholder_data(),

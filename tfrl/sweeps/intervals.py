@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 _RESAMPLES = 2000
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float
     low: float
     high: float
@@ -22,11 +22,11 @@ def interquartile_mean(values: ArrayLike) -> np.ndarray:
     return ordered[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
-def estimate(values: ArrayLike) -> Estimate:
+def bootstrap(values: ArrayLike) -> Interval:
     """With a 95% percentile bootstrap interval, which is NaN for a single value."""
     ordered = np.sort(values)
     if len(ordered) == 1:
-        return Estimate(float(ordered[0]), math.nan, math.nan)
+        return Interval(float(ordered[0]), math.nan, math.nan)
     resamples = np.random.default_rng(0).choice(ordered, (_RESAMPLES, len(ordered)))
     low, high = np.percentile(interquartile_mean(resamples), [2.5, 97.5])
-    return Estimate(float(interquartile_mean(ordered)), float(low), float(high))
+    return Interval(float(interquartile_mean(ordered)), float(low), float(high))
