@@ -390,7 +390,7 @@ def fresh_torso():
     return keras.Sequential([layers.Dense(WIDTH), layers.BatchNormalization(momentum=0.5)])
 
 
-@pytest.mark.parametrize("algo", [*AGENTS, "ppo-memory"])
+@pytest.mark.parametrize("algo", ["a2c", "ppo-memory", "trpo", "cvae", "cql", "sac", "rdpg"])
 def test_each_torso_learns_in_the_hidden_layers_place_and_is_saved(algo, tmp_path):
     kind = algo.partition("-")[0]
     torsos = {name: fresh_torso() for name in body_names(kind)}

@@ -7,6 +7,7 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 
 import tfrl
+from tests.toys import Endings
 
 LINE = Box(-1, 1, (1,))
 STATES, CHOICES = np.zeros((4, 1), "f"), np.eye(2, dtype="f")[[0, 0, 1, 1]]
@@ -63,6 +64,29 @@ def test_projected_targets_lead_to_the_discounted_return():
 
     repeat(300, step)
     np.testing.assert_allclose(critic.mean(STATES), 1, atol=0.02)
+
+
+class Distributional(tfrl.OffPolicyAgent):
+    def build_networks(self):
+        head, arguments = tfrl.CategoricalValueHead(0, 4, 9), self.factory.arguments("critic")
+        self.critic = tfrl.Critic(head=head, choices=3, **arguments)
+        self.critic(self.example())
+        return [self.critic]
+
+    def decide(self, observation, state, seeds):
+        values = self.critic.of_every_choice(self.states(observation))
+        return self.choose(tfrl.distributions.Categorical(values, [3]), seeds)
+
+    def train_step(self, batch):
+        next_values = self.estimate_value(batch.next_observation, None)
+        return self.step_critic(self.states(batch.observation), batch, next_values)
+
+
+def test_an_agent_learns_known_values_with_a_categorical_critic():
+    settings = {"hidden_units": (), "batch_size": 32, "warmup_steps": 32, "priority_exponent": 0.5}
+    agent = Distributional(gamma=0.5, learning_rate=0.1, normalize_rewards=False, **settings)
+    agent.fit(Endings("dqn"), steps=400, verbose=0)
+    np.testing.assert_allclose(agent.value(np.eye(3)), [2, 1, 1], atol=0.1)
 
 
 @keras.saving.register_keras_serializable("tests")

@@ -20,7 +20,8 @@ class A2CConfig(MemorySettings, RolloutConfig):
     learning_rate: Rate = 1e-3
     max_gradient_norm: float | None = 0.5
     n_step: Annotated[
-        int | None, Option("Rewards summed before the bootstrap, if not to the rollout's end.", 1)
+        int | None,
+        Option("Rewards summed before the critic values the rest, if not to the rollout's end.", 1),
     ] = None
     actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 1
 

@@ -31,17 +31,21 @@ class BCQConfig(OfflineConfig):
     vae_units: Annotated[
         Units | None, Option("The VAE's hidden layers, if not hidden_units.", 1)
     ] = None
-    latent_size: Annotated[int | None, Option("Latents, if not twice the action's size.", 1)] = None
+    latent_size: Annotated[
+        int | None, Option("The VAE's latent variables, if not twice the action's size.", 1)
+    ] = None
     beta: Annotated[float, Option("The weight of the VAE's KL, as a mean over latents.", 0)] = 0.5
     latent_clip: Annotated[float, Option("The bound on sampled latents.", above=0)] = 0.5
     max_perturbation: Annotated[
         float, Option("How far an action may leave the VAE's, with the bounds at -1 and 1.", 0)
     ] = 0.05
-    target_samples: Annotated[int, Option("Candidate actions in a target.", 1)] = 10
-    acting_samples: Annotated[int, Option("Candidate actions when acting.", 1)] = 100
+    target_samples: Annotated[int, Option("Actions tried for each critic target.", 1)] = 10
+    acting_samples: Annotated[int, Option("Actions tried for each decision.", 1)] = 100
     threshold: Annotated[
         float,
-        Option("Discrete actions need this share of the likeliest's probability.", 0, at_most=1),
+        Option(
+            "A choice needs this share of the likeliest one's probability in the log.", 0, at_most=1
+        ),
     ] = 0.3
 
 

@@ -23,10 +23,12 @@ class CVAEConfig(RolloutConfig):
     learning_rate: Rate = 1e-3
     latent_size: Annotated[int, Option("The number of latent variables.", 1)] = 8
     beta: Annotated[float, Option("The weight of KL(posterior || prior).", 0)] = 1.0
-    temperature: Annotated[Adjustable, Option("Divides advantages in their weights.", above=0)] = (
-        1.0
-    )
-    weight_cap: Annotated[float, Option("The largest weight of one step.", above=0)] = 20.0
+    temperature: Annotated[
+        Adjustable, Option("Lower values make the policy prefer its better actions more.", above=0)
+    ] = 1.0
+    weight_cap: Annotated[
+        float, Option("The largest weight that an advantage can give a step.", above=0)
+    ] = 20.0
     policy_updates: Annotated[int, Option("Full-batch policy steps on each rollout.", 1)] = 10
     value_updates: Annotated[int, Option("Critic steps for each policy step.", 1)] = 1
     episodes_per_update: Annotated[

@@ -38,7 +38,10 @@ class DQNConfig(QLearningSettings, OffPolicyConfig):
     ] = True
     huber_delta: Annotated[
         float | None,
-        Option("Larger errors count linearly. If none, 1, or 10 for normalised rewards.", above=0),
+        Option(
+            "Errors above this count linearly. Unset, it is 10 for normalised rewards, else 1.",
+            above=0,
+        ),
     ] = None
 
     def huber_loss(self) -> keras.losses.Loss:

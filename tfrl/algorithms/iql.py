@@ -26,12 +26,15 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
     critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
     expectile: Annotated[
         Adjustable,
-        Option("0.5 values the log's policy, and 1 its best actions.", 0.5, at_most=1),
+        Option("What V estimates: 0.5 is the log's policy, and 1 its best.", 0.5, at_most=1),
     ] = 0.7
     beta: Annotated[
-        Adjustable, Option("Multiplies advantages in their weights; 0 is cloning.", 0)
+        Adjustable,
+        Option("How strongly the actor prefers the better logged actions. 0 is cloning.", 0),
     ] = 1.0
-    weight_cap: Annotated[float, Option("The largest weight of one step.", 1)] = 100.0
+    weight_cap: Annotated[
+        float, Option("The largest weight that an advantage can give a step.", 1)
+    ] = 100.0
 
 
 @register("iql")

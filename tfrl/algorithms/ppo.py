@@ -27,7 +27,8 @@ class PPOConfig(MemorySettings, RolloutConfig):
         int, Option("Steps in a minibatch. With memory, it is rounded down to whole rollouts.", 1)
     ] = 128
     clip_ratio: Annotated[
-        Adjustable, Option("How far the probability ratio may leave 1.", above=0)
+        Adjustable,
+        Option("How far an action's new probability, over its old, may leave 1.", above=0),
     ] = 0.2
     target_kl: Annotated[
         float | None,

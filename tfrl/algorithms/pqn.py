@@ -37,7 +37,7 @@ class PQNConfig(QLearningSettings, AgentConfig):
     batch_size: Annotated[int, Option("Steps in a minibatch.", 1)] = 128
     q_lambda: Annotated[
         Adjustable,
-        Option("0 gives one-step returns, and 1 the plain return.", 0, at_most=1),
+        Option("The return's lambda: 0 is one-step, and 1 sums plain rewards.", 0, at_most=1),
     ] = 0.65
 
 

@@ -30,14 +30,15 @@ class RDPGConfig(TD3Config):
     form: Annotated[
         str,
         Option(
-            "Memory across steps; a window that is a short series; or that series' next value.",
+            "Remember earlier steps; read each observation as a window on a series; or "
+            "forecast that series' next value.",
             choices=("recurrent", "window", "forecast"),
         ),
     ] = "recurrent"
     cell: Annotated[str, Option("The kind of RNN.", choices=tuple(CELLS))] = "gru"
     memory_units: Annotated[int, Option("The RNN's width.", 1)] = 32
     sequence_length: Annotated[int, Option("Steps of a sequence that are learned from.", 1)] = 16
-    burn_in: Annotated[int, Option("Steps before them that only warm the memory up.", 0)] = 4
+    burn_in: Annotated[int, Option("Steps before a sequence that only warm the memory up.", 0)] = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -123,9 +124,8 @@ class RDPG(OffPolicyAgent):
         outputs, drawn = self.noise.added_to(outputs, drawn, seeds)
         action = self.form.to_action(observation, outputs)
         # The history holds the action that was taken, and not the one that the actor chose.
-        return Decision(
-            action, tf.concat([hidden, action, drawn], -1) if self.state_size else drawn
-        )
+        state = tf.concat([hidden, action, drawn], axis=-1) if self.state_size else drawn
+        return Decision(action, state)
 
     def estimate_q(
         self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
@@ -145,7 +145,7 @@ class RDPG(OffPolicyAgent):
 
     def train_step(self, batch: Any) -> Logs:
         config, (history, steps, next_history) = self.config, self.form.unpack(batch)
-        # A sequence's `next_history` begins with its first step, which follows none of `steps`.
+        # In a sequence, `next_history` has one step more, whose first value no target needs.
         next_values = self.next_values(next_history)[..., -steps.reward.shape[-1] :]
         logs = self.step_critic(history, steps, next_values)
 
@@ -206,9 +206,11 @@ class History:
         return actor.distribution_of(features).mode(), hidden
 
     def to_action(self, observation: Observation, outputs: tf.Tensor) -> tf.Tensor:
+        """The action for the actor's `outputs`, which noise may have taken past the bounds."""
         return tf.clip_by_value(outputs, -1.0, 1.0)
 
     def from_action(self, observation: Observation, actions: tf.Tensor) -> tf.Tensor:
+        """`actions` as the critic takes them."""
         return actions
 
     def as_first_step(self, states: States, actions: tf.Tensor) -> tuple[States, tf.Tensor]:

@@ -19,15 +19,17 @@ from tfrl.spaces.spaces import Observation, Spaces
 
 
 class SACConfig(ContinuousConfig):
-    temperature: Annotated[float, Option("The entropy's weight, or its start.", above=0)] = 0.2
+    temperature: Annotated[
+        float, Option("The entropy's weight, or its start if it is tuned.", above=0)
+    ] = 0.2
     tune_temperature: Annotated[bool, Option("Steer the temperature to target_entropy.")] = True
     target_entropy: Annotated[
         float | None, Option("The entropy to keep, if not minus the action's size.")
     ] = None
-    value_network: Annotated[bool, Option("Bootstrap from a target value network.")] = False
+    value_network: Annotated[bool, Option("Learn a value network, as SAC first did.")] = False
     mean_lambda: Annotated[float, Option("Penalises the policy's squared mean.", 0)] = 0.0
     std_lambda: Annotated[float, Option("Penalises the policy's squared log deviation.", 0)] = 0.0
-    z_lambda: Annotated[float, Option("Penalises the squared sample, before its tanh.", 0)] = 0.0
+    z_lambda: Annotated[float, Option("Penalises the squared action, before its tanh.", 0)] = 0.0
 
 
 class Draw(NamedTuple):

@@ -17,7 +17,9 @@ from tfrl.settings import Adjustable, Option, Rate
 
 class TRPOConfig(RolloutConfig):
     learning_rate: Rate = 1e-3
-    max_kl: Annotated[Adjustable, Option("The trust region's size, as a mean KL.", above=0)] = 0.01
+    max_kl: Annotated[
+        Adjustable, Option("How far an update may move the policy, as a mean KL.", above=0)
+    ] = 0.01
     damping: Annotated[float, Option("Added to the Fisher matrix's diagonal.", 0)] = 0.1
     cg_iterations: Annotated[int, Option("The most conjugate-gradient steps.", 1)] = 10
     cg_tolerance: Annotated[
@@ -31,7 +33,9 @@ class TRPOConfig(RolloutConfig):
     ] = 0.5
     accept_ratio: Annotated[
         float,
-        Option("The share of its predicted improvement that a step must reach.", 0, at_most=1),
+        Option(
+            "The share of its predicted improvement that a policy step must reach.", 0, at_most=1
+        ),
     ] = 0.0
     critic_fit: Annotated[
         str,

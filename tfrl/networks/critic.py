@@ -191,7 +191,7 @@ class Critic(Network):
         return super().compute_metrics(x, wanted, self.head.mean(y_pred), sample_weight)
 
     def _for_each_member(self, targets: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
-        """Returns, or one member's kind of prediction, in the shape of `predictions`."""
+        """`targets`, which are returns or distributions, in the shape of `predictions`."""
         axis = predictions.shape.rank - (2 if self.head.units > 1 else 1)
         targets = tf.stop_gradient(tf.cast(targets, tf.float32))
         if targets.shape[axis:].as_list() == [1]:

@@ -73,7 +73,7 @@ class Tower(keras.Layer):
         scale = output_scale**2 * (1 if activation == "tanh" else 1 / 3)
         initializer = keras.initializers.VarianceScaling(scale, "fan_in", "uniform", seed)
         self.top = keras.layers.Dense(output_units, kernel_initializer=initializer, dtype="float32")
-        # Of the torso's input, which the first call shows.
+        # The width of the torso's input, which is known from the first call on.
         self.torso_width = 0
 
     @property

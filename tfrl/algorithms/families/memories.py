@@ -57,7 +57,7 @@ class Memories:
 
     def value(self, states: States, state: tf.Tensor) -> tf.Tensor:
         features, _ = self.step(self._critic.towers[0], states, state)
-        return self._critic.predictions_of(features)[:, 0]
+        return self._critic.head.mean(self._critic.predictions_of(features))[:, 0]
 
     def histories(self, inputs: Inputs, rollout: Experience) -> tuple[Inputs, States]:
         """The actor's and the critic's inputs for a whole rollout, from rows `by_environment`."""

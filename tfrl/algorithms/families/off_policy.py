@@ -26,7 +26,9 @@ class OffPolicyConfig(ReplayConfig):
     tau: Annotated[
         float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
     ] = 0.005
-    n_step: Annotated[int, Option("Rewards summed before the bootstrap.", 1, at_most=1000)] = 1
+    n_step: Annotated[
+        int, Option("Rewards summed before the critic values the rest.", 1, at_most=1000)
+    ] = 1
     priority_exponent: Annotated[
         float,
         Option(
