@@ -77,7 +77,7 @@ class Agent(Algorithm):
         self._given = frozenset(settings)
         self._layers_policy = keras.config.dtype_policy().name
         self._choices = Choices()
-        self._controllers = functools.cache(lambda masked: Controller(self))
+        self._controllers = functools.cache(lambda masking: Controller(self))
         self.task = Task()
         self.compile()
 
@@ -405,7 +405,7 @@ class Agent(Algorithm):
     @property
     def _controller(self) -> Controller:
         """An agent that takes on masks has another input from then on."""
-        return self._controllers(self.built and self.spaces.masked)
+        return self._controllers(self.built and (self.spaces.masked, self.spaces.mask_observed))
 
     def _take(self, config: AgentConfig) -> None:
         self._config = config

@@ -142,7 +142,9 @@ class Algorithm(keras.Model):
 
     def serve(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """The SavedModel's computation. It samples if `inputs` has a "seed"."""
-        decision = self.decide(dict(inputs), inputs.get("state"), inputs.get("seed"))
+        decision = self.decide(
+            self.spaces.with_mask(inputs), inputs.get("state"), inputs.get("seed")
+        )
         outputs = {
             "action": self.spaces.actions.to_env(decision.action),
             "state": decision.state if self.state_size else None,

@@ -81,7 +81,7 @@ def _in_batches(
     agent: Algorithm, inputs: _Inputs, estimate: Callable[[Observation], tf.Tensor]
 ) -> np.ndarray:
     rows = len(next(iter(inputs.values())))
-    inputs = {"state": np.zeros((rows, 0), np.float32), **inputs}
+    inputs = {"state": np.zeros((rows, 0), np.float32), **agent.spaces.with_mask(inputs, np)}
     with devices.full_precision(), backend.portable(agent):
         parts = [
             estimate({k: tf.constant(v[first : first + _BATCH_SIZE]) for k, v in inputs.items()})

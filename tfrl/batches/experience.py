@@ -127,15 +127,15 @@ def from_logged(spaces: Spaces, logged: Mapping[str, Nested]) -> Experience:
     def observation(field: str, masks: str) -> Observation:
         leaves = spaces.flatten(logged[field]).items()
         seen = {name: tf.cast(leaf, spaces.leaves[name].dtype) for name, leaf in leaves}
-        return seen | {MASK: tf.cast(logged[masks], tf.bool)} if spaces.masked else seen
+        return seen | {MASK: tf.cast(logged[masks], tf.bool)} if spaces.given.masked else seen
 
     terminated = tf.cast(logged["terminated"], tf.bool)
     return Experience(
-        observation("observations", "action_masks"),
+        spaces.with_mask(observation("observations", "action_masks")),
         spaces.actions.from_env(logged["actions"]),
         tf.cast(logged["rewards"], tf.float32),
         terminated,
         tf.cast(logged.get("truncated", tf.zeros_like(terminated)), tf.bool),
-        observation("next_observations", "next_action_masks"),
+        spaces.with_final_mask(observation("next_observations", "next_action_masks")),
         tf.ones_like(terminated),
     )

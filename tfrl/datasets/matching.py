@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from tfrl.datasets.dataset import Dataset, abbreviate
+from tfrl.datasets.dataset import Dataset, abbreviate, choice_places
 from tfrl.datasets.names import normalize
 from tfrl.errors import InputError, argument
 from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import (
+    MASK,
     LeafSpace,
     Nested,
     assemble,
@@ -35,13 +36,28 @@ def spaces_of(dataset: Dataset) -> Spaces:
     names = dataset.columns or {}
     columns = {role: list(names[role]) for role in ("observations", "actions") if role in names}
     masked = dataset.action_masks is not None
-    return Spaces(dataset.observation_space, dataset.action_space, masked, columns)
+    spaces = Spaces(dataset.observation_space, dataset.action_space, masked, columns)
+    return with_observed_mask(spaces, vars(dataset))
+
+
+def with_observed_mask(spaces: Spaces, logged: Mapping[str, Nested]) -> Spaces:
+    """`spaces`, obeying a mask in the observation if the log did and has no other."""
+    if not spaces.mask_leaves:
+        return spaces
+    obeying = dataclasses.replace(spaces, masked=False).obeying_observed_mask()
+    masks = obeying.with_mask(spaces.flatten(logged["observations"]), np)[MASK]
+    if spaces.masked:
+        return obeying if np.array_equal(masks, logged["action_masks"]) else spaces
+    taken = choice_places(spaces.action, logged["actions"])
+    return obeying if np.take_along_axis(masks, taken, axis=1).all() else spaces
 
 
 def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
     """`dataset` in `spaces`: its columns in their order, and its labels with their numbers."""
     theirs = spaces_of(dataset)
-    if spaces.masked and not theirs.masked:
+    if spaces.mask_observed and theirs.mask_leaves and not theirs.mask_observed:
+        raise InputError(f'The agent obeys observation["{MASK}"], which the log does not.')
+    if spaces.given.masked and dataset.action_masks is None:
         raise InputError(
             "The agent obeys action masks, which this log does not hold. If it has them, name them "
             'as in `columns="action_mask=NAME"`.'
@@ -54,7 +70,7 @@ def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
     )
     order = column_order("actions", spaces, theirs)
     changes = {"actions": _actions(dataset.actions, spaces, theirs, order)}
-    for field in ("action_masks", "next_action_masks") if theirs.masked else ():
+    for field in ("action_masks", "next_action_masks") if dataset.action_masks is not None else ():
         changes[field] = _masks(getattr(dataset, field), spaces.action, theirs.action, order)
     return dataclasses.replace(
         dataset,

@@ -51,7 +51,7 @@ def spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
     if isinstance(env, Spaces):
         return env
     if isinstance(env, tuple) and all(isinstance(each, Space) for each in env):
-        return Spaces(*env)
+        return Spaces(*env).obeying_observed_mask()
     if is_live(env):
         return _open_live(env, None).spaces
     with contextlib.closing(open_for_scoring(cast(Env, env), 1)) as bridge:  # It refuses a tuple.
@@ -174,7 +174,8 @@ def _open_copies(
         first = TimeLimit(first, time_limit) if time_limit else first
         interface = EnvInterface.of(first)
         # Spaces that cannot work are refused before any other copy is made.
-        _ = Spaces(interface.observation_space, interface.action_space).actions
+        spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
+        _ = spaces.obeying_observed_mask().actions
         undo.pop_all()
     make = _maker(config, time_limit, training)
     if config.vectorization in ("sync", "envpool") or (count == 1 and not training):

@@ -46,7 +46,9 @@ def _restore(path: Path, arrays: list[np.ndarray], loop: Loop) -> None:
     slots = [each for network in learner.networks.values() for each in network.optimizer.variables]
     own = {name: part for name, part in loop.state.items() if not name.startswith("replay/")}
     replay = loop.replay if isinstance(loop, ReplayLoop) else None
-    specs = experience_specs(learner.spaces, replay.storage.spare_row + 1)[:6] if replay else ()
+    specs = (
+        experience_specs(learner.spaces.given, replay.storage.spare_row + 1)[:6] if replay else ()
+    )
     replay_specs = (
         [tf.TensorSpec([replay.storage.lanes]), *tf.nest.flatten(specs)] if replay else []
     )

@@ -34,8 +34,9 @@ class Storage:
         self.lanes, self.lane_size, self.most_steps = lanes, capacity // lanes, most_steps
         # One more row takes the writes of steps that are not valid.
         self.spare_row = self.lane_size * lanes
+        self.spaces = spaces
         self.stacks = stacks = stacks or {}
-        specs = experience_specs(spaces, self.spare_row + 1, extras, info)
+        specs = experience_specs(spaces.given, self.spare_row + 1, extras, info)
         numbers = dict.fromkeys(stacks, tf.TensorSpec([self.spare_row + 1], tf.int64))
         seen = specs.observation | numbers
         specs = specs._replace(observation=seen, next_observation=seen, valid=())
@@ -110,7 +111,10 @@ class Storage:
         times = written + tf.cumsum(counts, exclusive=True)
         rows = self.rows(tf.range(self.lanes, dtype=tf.int64), times)
         rows = tf.where(rollout.valid, rows, self.spare_row)
-        seen, reached = dict(rollout.observation), dict(rollout.next_observation)
+        seen, reached = (
+            {name: observation[name] for name in self.columns.observation}
+            for observation in (rollout.observation, rollout.next_observation)
+        )
         for name, pool in self.pools.items():
             seen[name], reached[name] = pool.add(seen[name], reached[name], rollout.valid, times)
         stored = rollout._replace(observation=seen, next_observation=reached, valid=())
@@ -143,4 +147,5 @@ class Storage:
         found = {name: column.gather(rows) for name, column in columns.items()}
         for name in found.keys() & self.pools.keys():
             found[name] = self.pools[name].read(rows % self.lanes, found[name])
-        return found
+        is_whole = found.keys() >= self.spaces.leaves.keys()
+        return self.spaces.with_final_mask(found) if is_whole else found

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.batches.experience import bytes_of, experience_specs, require_memory
-from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.dataset import Dataset, choice_places
 from tfrl.envs.making import Env, open_bridge
 from tfrl.envs.python.bridge import Bridge
 from tfrl.runs import behaviour
@@ -81,7 +81,7 @@ def collect(
     known = bool((np.isfinite(chances) & (chances > 0)).all())
     masks = seen.get(MASK)
     notes = [] if known else [_why_no_probabilities(spaces, policy, noise)]
-    if masks is not None and policy is not None and MASK not in policy.inputs:
+    if masks is not None and not _obeys(policy, spaces, masks, actions):
         masks, notes = None, [*notes, "the policy ignores the action mask, so none was written"]
     return Dataset(
         observations=spaces.unflatten(seen),
@@ -97,6 +97,13 @@ def collect(
         action_probabilities=chances if known else None,
         notes=notes,
     )
+
+
+def _obeys(policy: Policy | None, spaces: Spaces, masks: np.ndarray, actions: np.ndarray) -> bool:
+    if policy is None or MASK in policy.inputs:
+        return True
+    allowed = np.take_along_axis(masks, choice_places(spaces.action, actions), axis=1)
+    return bool(spaces.mask_leaves and allowed.all())
 
 
 def _why_no_probabilities(spaces: Spaces, policy: Policy | None, noise: float) -> str:

@@ -55,6 +55,7 @@ def checked_inputs(spaces: Spaces, specs: Mapping[str, tf.TensorSpec], inputs: T
             inside = tf.equal(tf.minimum(tf.maximum(choices, low), high), choices)
             _require(tf.reduce_all(inside), f"{name} holds a choice outside {leaf}")
     if spaces.masked:
+        inputs = spaces.with_mask(inputs)
         edges = np.cumsum([0, *spaces.actions.choices]).tolist()
         for first_choice, end in itertools.pairwise(edges):
             part = inputs[MASK][:, first_choice:end] if len(edges) > 2 else inputs[MASK]

@@ -40,7 +40,7 @@ class Servable(Protocol):
 
 def input_specs(agent: Servable, sample: bool, rows: int | None = None) -> dict[str, tf.TensorSpec]:
     agent.require_built()
-    specs = agent.spaces.specs(rows)
+    specs = agent.spaces.given.specs(rows)
     if agent.state_size:
         specs["state"] = tf.TensorSpec([rows, agent.state_size], tf.float32, "state")
     if sample:
@@ -98,7 +98,8 @@ def example_inputs(spaces: Spaces, specs: dict[str, tf.TensorSpec]) -> dict[str,
     """One valid row: every action allowed, and zeros, or a space's first choice, elsewhere."""
 
     def example(name: str, spec: tf.TensorSpec) -> np.ndarray:
-        value = 1 if name == MASK else getattr(spaces.leaves.get(name), "start", 0)
+        is_mask = name == MASK or (spaces.mask_observed and name in spaces.mask_leaves)
+        value = 1 if is_mask else getattr(spaces.leaves.get(name), "start", 0)
         return np.full([1, *spec.shape[1:]], value, spec.dtype.as_numpy_dtype)
 
     return {name: example(name, spec) for name, spec in specs.items()}

@@ -110,14 +110,14 @@ class Controller:
         shapes = {name: space.shape for name, space in agent.spaces.leaves.items()}
         for name, given, width, default in (
             ("state", state, agent.state_size, 0),
-            (MASK, mask, agent.spaces.masked * agent.spaces.actions.width, 1),
+            (MASK, mask, agent.spaces.given.masked * agent.spaces.actions.width, 1),
         ):
             if width:
                 inputs[name] = (
                     np.full((*rows, width), default) if given is None else np.asarray(given)
                 )
                 shapes[name] = (width,)
-            elif given is not None:
+            elif given is not None and not (name == MASK and agent.spaces.mask_observed):
                 raise InputError(f"This agent was built without {name}, so it takes none.")
         for name, shape in shapes.items():
             if not rows or inputs[name].shape != (*rows, *shape):
@@ -125,5 +125,8 @@ class Controller:
                     f"Expected each {name} to have the shape {shape}, got a batch of shape "
                     f"{inputs[name].shape}. predict takes a batch, and act takes one."
                 )
-        checks.check_values(agent.spaces, inputs)
+        seen = agent.spaces.with_mask(inputs, np)
+        checks.check_values(agent.spaces, seen)
+        if mask is not None and not np.array_equal(np.asarray(mask, bool), seen[MASK] != 0):
+            raise InputError(f'This agent obeys observation["{MASK}"], so put the mask there.')
         return inputs

@@ -1,8 +1,9 @@
 """An agent's spaces, and its raw observations as named tensors."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -82,12 +83,14 @@ class Spaces:
     """What an agent sees and does. `masked` says that an action mask comes with observations.
 
     `columns` names the parts of observations and actions, where a log's header did.
+    `mask_observed` says that the mask is not given apart, but is the observation's key of its name.
     """
 
     observation: Space
     action: Space
     masked: bool = False
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
+    mask_observed: bool = False
 
     def __post_init__(self) -> None:
         paths = list(self._by_path)
@@ -114,6 +117,64 @@ class Spaces:
     @functools.cached_property
     def _paths(self) -> dict[str, KeyPath]:
         return {input_name(path): path for path in self._by_path}
+
+    @functools.cached_property
+    def mask_leaves(self) -> list[str]:
+        """The leaves under the observation's key for a mask, if actions are discrete."""
+        paths = [path for path in leaves(self.observation) if path[:1] == (MASK,)]
+        return list(map(input_name, paths)) if paths and self.actions.discrete else []
+
+    @functools.cached_property
+    def _mask_frames(self) -> int:
+        """How many masks that key holds, which is more than one in a stack of frames."""
+        shapes = [self.leaves[name].shape for name in self.mask_leaves]
+        size, width = sum(map(math.prod, shapes)), self.actions.width
+        if size != width and any(len(each) < 2 or each[0] * width != size for each in shapes):
+            raise InputError(
+                f'observation["{MASK}"] has {size} values, but a mask for {self.action} has '
+                f"{width}. If it is no mask, give the key another name."
+            )
+        return size // width
+
+    @functools.cached_property
+    def given(self) -> Self:
+        """What a client has to give and a replay has to keep, which an observed mask is not."""
+        return replace(self, masked=False, mask_observed=False) if self.mask_observed else self
+
+    def obeying_observed_mask(self) -> Self:
+        """These spaces, with the observation's key as their mask if they have no other."""
+        if self.masked or not self.mask_leaves or not self._mask_frames:
+            return self
+        return replace(self, masked=True, mask_observed=True)
+
+    def with_mask(self, seen: Mapping[str, Any], xp: Any = tf) -> Observation:
+        """`seen`, with any observed mask read from its key. `xp` is TensorFlow or NumPy."""
+        if not self.mask_observed:
+            return dict(seen)
+        parts = []
+        for name in self.mask_leaves:
+            shape, values = self.leaves[name].shape, seen[name]
+            values = tf.cast(values, tf.float32) if xp is tf else np.asarray(values)
+            stacks = xp.reshape(
+                values, [-1, self._mask_frames, math.prod(shape) // self._mask_frames]
+            )
+            parts.append(stacks[:, -1] > 0)
+        mask = xp.concat(parts, 1)
+        # A rollout or a batch of sequences has two leading axes.
+        if len(leading := values.shape[: len(values.shape) - len(shape)]) > 1:
+            mask = xp.reshape(mask, [*leading, self.actions.width])
+        return {**seen, MASK: mask}
+
+    def with_final_mask(self, reached: Mapping[str, Any]) -> Observation:
+        """As `with_mask`. A finished game may allow nothing, but a maximum needs an action."""
+        reached = self.with_mask(reached)
+        if self.mask_observed:
+            reached[MASK] |= self.allows_nothing(reached[MASK])[..., None]
+        return reached
+
+    def allows_nothing(self, mask: tf.Tensor) -> tf.Tensor:
+        parts = tf.split(mask, list(self.actions.choices), axis=-1)
+        return ~tf.reduce_all([tf.reduce_any(part, axis=-1) for part in parts], axis=0)
 
     def flatten(self, observation: Nested) -> Observation:
         """Name the leaves of an observation, or of a batch of them."""
@@ -146,7 +207,7 @@ class Spaces:
             )
         if not _same_actions(self.action, other.action, wider_actions):
             raise InputError(f"The agent acts in {self.action}, not {other.action}.")
-        if self.masked and not other.masked:
+        if self.given.masked and not other.masked:
             raise InputError(f'The agent needs info["{MASK}"], which is not given here.')
 
     def get_config(self) -> dict[str, Any]:
@@ -154,10 +215,12 @@ class Spaces:
             "observation": space_to_config(self.observation),
             "action": space_to_config(self.action),
             "masked": self.masked,
+            **({"mask_observed": True} if self.mask_observed else {}),
             **({"columns": dict(self.columns)} if self.columns else {}),
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
-        return cls(observation, action, config["masked"], config.get("columns", {}))
+        columns, observed = config.get("columns", {}), config.get("mask_observed", False)
+        return cls(observation, action, config["masked"], columns, observed)

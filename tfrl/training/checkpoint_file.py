@@ -173,7 +173,7 @@ def _describe(loop: Loop, call: Call) -> dict[str, Any]:
     return {
         "algorithm": type(learner).__name__,
         "settings": call.settings,
-        "spaces": dataclasses.replace(learner.spaces, columns={}).get_config(),
+        "spaces": dataclasses.replace(learner.spaces.given, columns={}).get_config(),
         "log": call.log,
         "task": call.task,
         "shapes": {name: list(_variable(part).shape) for name, part in _state(loop).items()},

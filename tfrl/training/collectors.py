@@ -74,7 +74,9 @@ class GraphCollector:
         self._keys = keys = learner.batch_spec().info
         simulator.require_info(f"{type(learner).__name__} learns from", keys)
         self.specs = experience_specs(learner.spaces, simulator.num_envs, extras_of(learner), keys)
-        self._carried = tf.nest.map_structure(Buffer, self._start(tf.constant(0, tf.int64)))
+        self._carried = tf.nest.map_structure(
+            Buffer, self._kept(self._start(tf.constant(0, tf.int64)))
+        )
         self.info: GraphInfoTracker | None = None
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
@@ -137,6 +139,9 @@ class GraphCollector:
             self.specs,
         )
         carried = tf.nest.map_structure(Buffer.read, self._carried)
+        carried = carried._replace(
+            observation=self._simulator.spaces.with_mask(carried.observation)
+        )
         start = (tf.constant(0), carried, tf.zeros([rows], tf.int32), arrays)
         _, carried, _, arrays = tf.while_loop(unfinished, step, start, parallel_iterations=1)
         self._store(carried)
@@ -147,7 +152,11 @@ class GraphCollector:
         return _Carried(*self._simulator.reset(seed), memory)
 
     def _store(self, carried: _Carried) -> None:
-        tf.nest.map_structure(Buffer.write, self._carried, carried)
+        tf.nest.map_structure(Buffer.write, self._carried, self._kept(carried))
+
+    def _kept(self, carried: _Carried) -> _Carried:
+        names = self._simulator.spaces.given.specs()
+        return carried._replace(observation={name: carried.observation[name] for name in names})
 
 
 class BridgeCollector:

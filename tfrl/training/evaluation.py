@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from tfrl.datasets.dataset import choice_places
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
@@ -61,8 +62,10 @@ class Player:
             if name not in ("state", "seed")
         }
         given = {name: spec.shape[1:].as_list() for name, spec in bridge.spaces.specs().items()}
-        if MASK not in wanted and given.pop(MASK, None):
+        # A policy that takes no mask may still read one from the observation.
+        if MASK not in wanted and given.pop(MASK, None) and not bridge.spaces.mask_leaves:
             warn_of_ignored_mask()
+        self._may_disobey = MASK not in wanted and bool(bridge.spaces.mask_leaves)
         for name in wanted.keys() & given.keys():
             if (
                 bridge.spaces.specs()[name].dtype.is_floating
@@ -93,6 +96,11 @@ class Player:
         self._state = {name: np.array(outputs[name]) for name in self._state}
         if not self._checked:
             self._check_fit(outputs)
+        if self._may_disobey:
+            places = choice_places(self.bridge.spaces.action, outputs["action"])
+            if not np.take_along_axis(self.observation[MASK], places, axis=1).all():
+                warn_of_ignored_mask()
+                self._may_disobey = False
         return outputs["action"].astype(self.bridge.spaces.action.dtype, copy=False)
 
     def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:

@@ -40,9 +40,12 @@ class OnlineLoop(Loop):
     ) -> None:
         super().__init__(learner, execution, in_graph=isinstance(envs, Simulator))
         self.envs, self._quota = envs, quota
-        if envs.spaces.masked and not learner.spaces.masked:
+        if envs.spaces.masked and not learner.spaces.given.masked:
             # No weight depends on the mask, so an agent that was built without one can take it on.
-            learner.spaces = dataclasses.replace(learner.spaces, masked=True)
+            observed = envs.spaces.mask_observed
+            learner.spaces = dataclasses.replace(
+                learner.spaces, masked=True, mask_observed=observed
+            )
         self.steps_per_iteration = rows = steps * envs.num_envs
         size = bytes_of(experience_specs(learner.spaces, rows))
         require_memory(f"A rollout of {rows:,} steps", size, "Lower `num_envs` or its length.")
@@ -174,12 +177,18 @@ class ReplayLoop(OnlineLoop):
     def __init__(
         self, learner: Learner, execution: Execution, envs: Simulator | Bridge, replays: Replays
     ) -> None:
-        if envs.spaces.masked and not learner.spaces.masked and (replays.replay or replays.log):
+        stored = [each.storage for each in (replays.replay, replays.log) if each]
+        spaces = learner.spaces
+        if stored and envs.spaces.given.masked and not spaces.masked:
             raise InputError(
                 "The environment gives action masks, but the steps in the agent's replay have "
                 "none. Call build(env) before the replay is filled, with masked steps."
             )
         super().__init__(learner, execution, envs, learner.config.rollout_steps)
+        if stored and spaces.masked:
+            learner.spaces = spaces  # The stored steps have no other kind of mask.
+        for storage in stored:
+            storage.spaces = learner.spaces  # They may have just taken on an observed mask.
         self.replays, self.replay = replays, replays.open(envs)
         if self.in_graph and learner.config.updates_per_step < 1:
             # Compiled steps cost so little that callbacks are paced by the updates.

@@ -74,7 +74,7 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
             'them, name them as in `columns="rewards=NAME"`.'
         )
     own = matching.spaces_of(dataset)
-    _require_same_masking(learner, own.masked)
+    _require_same_masking(learner, dataset.action_masks is not None)
     if learner.built:
         dataset = matching.conform(dataset, learner.spaces)
         columns = {**own.columns, **learner.spaces.columns}
@@ -112,7 +112,7 @@ def _open_logged(
     first = stream.preview(rows)
     _require_same_masking(learner, "action_masks" in first)
     if not learner.built:
-        learner.build(stream.infer_spaces(first))
+        learner.build(matching.with_observed_mask(stream.infer_spaces(first), first))
     replays.require_learnable_from_log()
     matching.check_batch(first, learner.spaces)
     fit_normalizers(learner, from_logged(learner.spaces, first))
@@ -120,7 +120,7 @@ def _open_logged(
 
 
 def _require_same_masking(learner: Learner, masked: bool) -> None:
-    if not learner.built or learner.spaces.masked == masked:
+    if not learner.built or learner.spaces.masked == masked or learner.spaces.mask_observed:
         return
     if masked:
         raise InputError(

@@ -68,7 +68,9 @@ class Simulator:
         truncated = age >= self.time_limit if self.time_limit else tf.zeros_like(terminated)
         valid, reached = tf.ones_like(terminated), self._observe(state)
         if self.spaces.masked:
-            reached[MASK] |= ((terminated | truncated) & self._allows_nothing(reached))[:, None]
+            reached[MASK] |= ((terminated | truncated) & self.spaces.allows_nothing(reached[MASK]))[
+                :, None
+            ]
         outcome = Outcome(reward, terminated, truncated, valid, reached, reached, self._info(state))
         return (state, age), outcome
 
@@ -76,7 +78,7 @@ class Simulator:
         """Where in `seen` each fault occurs that a graph cannot raise, by its message."""
         found = {}
         if self.spaces.masked:
-            found[f"an {MASK} that allows no action"] = self._allows_nothing(seen)
+            found[f"an {MASK} that allows no action"] = self.spaces.allows_nothing(seen[MASK])
         for name, leaf in self.spaces.leaves.items():
             if isinstance(leaf, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
                 choice = tf.cast(seen[name], tf.int64) - np.asarray(leaf.start, np.int64)
@@ -88,6 +90,7 @@ class Simulator:
         """See what the environment offers, and check its first observations."""
         if self.env.action_mask(state) is not None:
             self.spaces = dataclasses.replace(self.spaces, masked=True)
+        self.spaces = self.spaces.obeying_observed_mask()
         self.info_keys = list(self.env.info(state))
         name, space = type(self.env).__name__, self.spaces.observation
         read = checks.ObservationReader(space, name, self.num_envs)
@@ -96,16 +99,12 @@ class Simulator:
             mask = np.array(self._observe(state)[MASK])
             checks.require_choice(mask, self.spaces.actions.choices, over=False)
 
-    def _allows_nothing(self, seen: Observation) -> tf.Tensor:
-        parts = tf.split(seen[MASK], list(self.spaces.actions.choices), axis=-1)
-        return ~tf.reduce_all([tf.reduce_any(part, axis=-1) for part in parts], axis=0)
-
     def _observe(self, state: Any) -> Observation:
         seen = self.spaces.flatten(self.env.observe(state))
-        if self.spaces.masked:
+        if self.spaces.given.masked:
             seen[MASK] = self.env.action_mask(state)
-        specs = self.spaces.specs(self.num_envs)
-        return {name: self._checked(name, seen[name], spec) for name, spec in specs.items()}
+        specs = self.spaces.given.specs(self.num_envs).items()
+        return self.spaces.with_mask({k: self._checked(k, seen[k], spec) for k, spec in specs})
 
     def _info(self, state: Nested) -> tf.Tensor | None:
         if not self.info_metrics:
@@ -126,7 +125,7 @@ class Simulator:
 
 
 class ScoringBridge(Bridge):
-    """Plays the episodes that `GymnasiumView`s would, side by side. One that ends stays so."""
+    """A `TensorEnv` for scores. It is seeded as `GymnasiumView` is, and never autoresets."""
 
     def __init__(self, env: TensorEnv, num_envs: int) -> None:
         self._simulator = Simulator(env, num_envs, None)
@@ -155,8 +154,9 @@ class ScoringBridge(Bridge):
         reward = np.where(self._going, reward, np.float32(0))
         checks.require_finite("reward", reward)
         reached = {name: leaf.numpy() for name, leaf in outcome.observation.items()}
-        self._seen = self._checked(overlay(self._seen, self._going, reached))
+        reached = overlay(self._seen, self._going, reached)
         self._going &= ~(terminated | truncated)
+        self._seen = self._checked(reached, ~self._going)
         info = None
         if outcome.info is not None:
             info = np.zeros((self.num_envs, 2, len(self._keys)))

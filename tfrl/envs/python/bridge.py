@@ -1,4 +1,4 @@
-"""The bridge to environments that Python steps: a batch of them, stepped one way."""
+"""A bridge is the one interface to a batch of environments that Python steps, of any kind."""
 
 import abc
 from typing import NamedTuple, TypeAlias
@@ -72,26 +72,29 @@ class Bridge(abc.ABC):
         """Release whatever tfrl opened. A user's own object stays open."""
 
     def _checked(self, observation: Observation, over: np.ndarray | bool = False) -> Observation:
-        """`over` is true where no action will be taken on it."""
+        """`observation`, with any mask that it holds. Rows that are `over` need no action."""
         self._check_values(observation)
+        if self.spaces.mask_observed:
+            observation = self.spaces.with_mask(observation, np)
         if MASK in observation:
             checks.require_choice(observation[MASK], self.spaces.actions.choices, over)
         return observation
 
 
 def overlay(base: Observation, rows: np.ndarray, other: Observation) -> Observation:
-    merged = {name: values.copy() for name, values in base.items()}
+    """A copy of `base`, with these `rows` from `other`."""
+    merged = {name: base[name].copy() for name in other}
     for name, values in merged.items():
         values[rows] = other[name][rows]
     return merged
 
 
 class CopyBridge(Bridge):
-    """Copies of an environment, wherever `runner` keeps them. `make` is None for a user's own."""
+    """Copies of an environment, which `runner` steps. `make` is None for a user's own object."""
 
     def __init__(self, runner: Runner, interface: EnvInterface, make: Maker | None) -> None:
         spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
-        super().__init__(spaces, len(runner.records), interface.time_limit)
+        super().__init__(spaces.obeying_observed_mask(), len(runner.records), interface.time_limit)
         self.wrappers = interface.wrappers
         self._runner, self._make, self._open = runner, make, make is not None
         self.replaces_workers = getattr(runner, "replaces_workers", False)
@@ -101,7 +104,7 @@ class CopyBridge(Bridge):
 
     @property
     def first(self) -> gymnasium.Env:
-        """A copy in this process. Those in others are too far to ask often, so one is made."""
+        """A copy in this process, made if all the others are in slow-to-reach workers."""
         if self._nearby is None:
             assert self._make is not None
             self._nearby = self._make()
@@ -126,7 +129,7 @@ class CopyBridge(Bridge):
         checks.require_finite("reward", reward)
         ended = terminated | truncated
         reached = {name: values.copy() for name, values in self._reached.items()}
-        observation = self._checked(reached, ended)
+        reached = observation = self._checked(reached, ended)
         if np.count_nonzero(ended):
             observation = self._checked(overlay(reached, ended, self._fresh))
         info = None

@@ -5,14 +5,12 @@ The same code runs in the training process, in subprocesses and on Ray.
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import gymnasium
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict
 
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
@@ -42,12 +40,6 @@ class EnvInterface:
         leaves(observations)
         if choices_of(env.action_space):
             masked = MASK in _reset(env, 0)[1] or env.has_wrapper_attr(MASK_METHOD)
-            if not masked and isinstance(observations, Dict) and MASK in observations.spaces:
-                warnings.warn(
-                    f'observation["{MASK}"] is only observed. To have it obeyed, put it in info '
-                    f"too, or return it from a method {MASK_METHOD}().",
-                    stacklevel=1,
-                )
         return cls(
             observations, action_space_of(env), masked, time_limit_of(env), kinds_around(env)
         )

@@ -63,7 +63,7 @@ def _time_limit(envs: VectorEnv) -> int | None:
 
 
 class VectorBridge(Bridge):
-    """`owned` says whether `close` closes `envs`."""
+    """A `VectorEnv` as a bridge. `owned` says whether `close` closes it."""
 
     def __init__(self, envs: VectorEnv, *, owned: bool) -> None:
         running_statistics.refuse(envs)
@@ -87,7 +87,8 @@ class VectorBridge(Bridge):
             in_info = _column(self._reset_all(0)[1], MASK, self.num_envs)
             masked = any(mask is not None for mask in in_info)
             self._asks_for_masks = not masked and self._ask_for_masks() is not None
-            self.spaces = dataclasses.replace(spaces, masked=masked or self._asks_for_masks)
+            spaces = dataclasses.replace(spaces, masked=masked or self._asks_for_masks)
+            self.spaces = spaces.obeying_observed_mask()
 
     def reset(self, seed: int) -> Observation:
         self._resetting = np.zeros(self.num_envs, bool)
@@ -128,7 +129,7 @@ class VectorBridge(Bridge):
         )
         if found or not hasattr(inner, "env_fns"):
             return found
-        # Environments in other processes are too far to ask for each batch, so one is made here.
+        # Asking a subprocess for each batch would be slow, so a copy is made here.
         env = inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
@@ -148,7 +149,7 @@ class VectorBridge(Bridge):
 
     def _read(self, raw: Nested, info: _Info) -> Observation:
         observation = {name: values.copy() for name, values in self._reader(raw).items()}
-        if self.spaces.masked:
+        if self.spaces.given.masked:
             asked = self._ask_for_masks() if self._asks_for_masks else None
             masks = _column(info, MASK, self.num_envs) if asked is None else asked
             observation[MASK] = self._masks(masks)
@@ -177,7 +178,7 @@ class VectorBridge(Bridge):
             for name, values in read(finals[row]).items():
                 reached[name][row] = values
             infos[row] = final_infos[row] or {}
-        if self.spaces.masked:
+        if self.spaces.given.masked:
             reached[MASK][ended] = self._masks(_column(infos, MASK, rows))[ended]
         return self._checked(reached, ended), infos
 
