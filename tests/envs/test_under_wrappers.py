@@ -213,6 +213,14 @@ def test_a_policy_that_never_had_to_serve_is_scored_on_five_balls(make):
     assert 90 < evaluation.score(Always(env, 0), env, 2)["length"] < 400
 
 
+def test_a_live_game_that_ends_at_each_life_is_scored_whole_and_left_as_it_was():
+    game = tfrl.EnvConfig("ALE/Breakout-v5", {"frameskip": 1}).make()
+    lives = wrappers.AtariPreprocessing(game, terminal_on_life_loss=True)
+    env = wrappers.FrameStackObservation(lives, 2)
+    assert evaluation.score(Always(env, 1), env, 1)["length"] > 110
+    assert lives.terminal_on_life_loss
+
+
 def test_games_whose_settings_cannot_be_read_are_not_scored():
     from ale_py.vector_env import AtariVectorEnv
 

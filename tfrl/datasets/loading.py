@@ -17,6 +17,7 @@ from tfrl.datasets.table.spaces import ActionRange, LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.datasets.table.transitions import load_table
 from tfrl.envs.config import EnvConfig, time_limit_of
+from tfrl.envs.layers import action_space_of
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.spaces import Spaces
@@ -69,11 +70,11 @@ def load_dataset(
     options = LoadOptions(max_episode_steps, action_type, action_range, step_gaps)
     if env is not None:
         with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
-            check_action_space(made.action_space)
+            check_action_space(actions := action_space_of(made))
             options = dataclasses.replace(
                 options,
                 observation_space=made.observation_space,
-                action_space=made.action_space,
+                action_space=actions,
                 time_limit=max_episode_steps or time_limit_of(made),
             )
         if isinstance(env, AgentSpaces):

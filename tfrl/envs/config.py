@@ -11,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from tfrl.envs import ids, running_statistics, wrappers
+from tfrl.envs.compiled.tensor_env import GymnasiumView, TensorEnv
 from tfrl.envs.layers import action_space_of, layers
 from tfrl.envs.python import pools
 from tfrl.envs.stacking import FrameStack
@@ -41,8 +42,8 @@ class EnvConfig:
         max_episode_steps: A time limit in place of the environment's own, inside the wrappers.
         vectorization: Where copies run: "sync" in this process, "split" between this process and
             one for each other core, "async" in subprocesses, "envpool", or "ray".
-        twin: Whether training may use a TensorFlow twin. It never does with `kwargs` or wrappers,
-            or with a vectorization other than "sync".
+        twin: Whether training may use tfrl's TensorFlow version of a classic task. It never does
+            with `kwargs` or wrappers, or with a vectorization other than "sync".
         wrappers: Functions from an environment to an environment, or their names, innermost first.
         frame_stack: How many of the latest observations the agent sees, after the wrappers.
         training_wrappers: More wrappers, which validation and scoring leave out.
@@ -94,7 +95,7 @@ class EnvConfig:
         return not isinstance(self.wrappers, _Unstated)
 
     def make(self, **more_kwargs: Any) -> Any:
-        """One copy, as scoring sees it."""
+        """One copy, without the `training_wrappers`."""
         return self.wrap(self.bare(**more_kwargs))
 
     def make_copy(self, training: bool, time_limit: int | None) -> gymnasium.Env:
@@ -119,7 +120,7 @@ class EnvConfig:
         return made
 
     def wrap(self, bare: object, training: bool = False, is_first: bool = False) -> Any:
-        """What `bare` gave, with the wrappers. A `VectorEnv` has its frames stacked elsewhere.
+        """Wrap a result of `bare`. A `VectorEnv` has its frames stacked elsewhere.
 
         The first copy's wrappers are checked for running statistics, on behalf of all the copies.
         """
@@ -177,11 +178,6 @@ def _call(name: str, factory: Callable[..., object], kwargs: Mapping[str, object
 
 
 def _view(made: object, time_limit: int | None) -> gymnasium.Env:
-    from tfrl.envs.compiled.tensor_env import (  # Ray's workers load no TensorFlow.
-        GymnasiumView,
-        TensorEnv,
-    )
-
     if not isinstance(made, TensorEnv):
         like_gym = hasattr(made, "step") and hasattr(made, "reset")
         hint = " It must be a subclass of gymnasium.Env, and not of the old gym.Env." * like_gym

@@ -7,11 +7,12 @@ from collections.abc import Mapping
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from tfrl.envs.compiled import jax_suites
 from tfrl.errors import InputError
 from tfrl.runtime import extras
 
 JAX_SUITES = ("gymnax/", "pgx/")
-# Importing these modules registers the ids that start so. Each has an extra that installs it.
+# By an id's prefix: the module whose import registers it, and the extra that installs that module.
 _REGISTRARS = {
     "ALE/": ("ale_py", "atari"),
     "BabyAI-": ("minigrid", "minigrid"),
@@ -42,7 +43,7 @@ def is_stock(env: object) -> bool:
 
 
 def attribute(env: str) -> object | None:
-    """What module:Name names in its module, unless that is an id which the module registers."""
+    """The class or function that "module:Name" names, or None if Name is a registered id."""
     module, colon, name = env.partition(":")
     if not colon or not name.isidentifier():
         return None
@@ -59,10 +60,6 @@ def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | Non
     """A Gymnasium environment, or for a JAX suite's id a `TensorEnv`."""
     name = env if isinstance(env, str) else env.id
     if name.startswith(JAX_SUITES) and name not in gymnasium.registry:
-        from tfrl.envs.compiled import (
-            jax_suites,  # Not above, since Ray's workers load no TensorFlow.
-        )
-
         return jax_suites.make(name, kwargs, time_limit)
     for prefix, (module, extra) in _REGISTRARS.items():
         if name.startswith(prefix) and name not in gymnasium.registry:

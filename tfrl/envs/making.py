@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv, VectorWrapper
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 
 from tfrl.envs import running_statistics
 from tfrl.envs.compiled.simulator import ScoringBridge, Simulator
@@ -84,8 +84,8 @@ def open_for_training(
 ) -> Bridge | Simulator:
     """The fastest form of `env` that its settings allow.
 
-    `whole_episodes_of` is the time limit of an agent that learns from whole episodes. It gets one
-    copy in process, since copies that finish early would be stepped for nothing.
+    An agent that learns from whole episodes gives their limit as `whole_episodes_of`. Under "sync"
+    it gets one copy, since copies that finish early would be stepped for nothing.
     """
     if is_live(env):
         return _open_live(env, whole_episodes_of)
@@ -137,15 +137,21 @@ def _compiled(
 
 
 def _as_scored(env: Any) -> Any:
-    """EnvPool and ale-py may clip rewards and end at each life, so a score gets new games."""
+    """`env`, or if it clips Atari's rewards or ends at each life, a copy that does neither."""
     if pools.is_pool(env):
         return pools.whole_games(env)
     if ale_vector.is_ale(env):
         return ale_vector.whole_games(env)
-    if not isinstance(env, VectorWrapper) or (inner := _as_scored(env.env)) is env.env:
+    if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
         return env
-    rewrapped = copy.copy(env)
+    inner = _as_scored(env.env)
+    ends_at_lives = isinstance(env, AtariPreprocessing) and env.terminal_on_life_loss
+    if inner is env.env and not ends_at_lives:
+        return env
+    rewrapped: Any = copy.copy(env)
     rewrapped.env = inner
+    if ends_at_lives:
+        rewrapped.terminal_on_life_loss = False
     return rewrapped
 
 

@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from tfrl.envs import checks
 from tfrl.spaces.leaves import Nested, assemble, input_name, leaves
 
-# Hindsight swaps one of these for the other, and hands them to the environment's compute_reward.
+# Goals are never stacked, since hindsight hands them to the environment's compute_reward.
 _GOALS = ("achieved_goal", "desired_goal")
 
 

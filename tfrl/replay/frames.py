@@ -1,4 +1,4 @@
-"""Storing each frame of an image once, though it is in several stacks and follows itself."""
+"""Storing each frame once, though it is in several stacks and in two steps' observations."""
 
 import math
 from typing import NamedTuple

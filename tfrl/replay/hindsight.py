@@ -10,7 +10,7 @@ from tfrl.runtime.buffer import Buffer
 
 
 class Hindsight:
-    """Knows where each stored episode ends. `goals` of every `goals + 1` rows get a new goal."""
+    """Tracks where stored episodes end, and gives `goals` of every `goals + 1` rows a new goal."""
 
     def __init__(self, storage: Storage, goals: int) -> None:
         self._storage, self._share = storage, goals / (goals + 1)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfrl.ops import noise
 from tfrl.runtime.buffer import Buffer
 
-# Wide, so that a million rows take four steps, each of which is one vector operation.
+# The tree is wide, so that a million rows take four levels, each of which is one vector operation.
 _BRANCHES = 32
 # Added to each error, so that no row is left out for good.
 _SMALLEST_ERROR = 1e-6

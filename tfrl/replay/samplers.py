@@ -132,9 +132,12 @@ def _judged_anew(
     reached = storage.observations(reached, tf.reshape(rows, [-1]))
     desired, relabelled = control.repeat_rows(new.goals, rows.shape[1]), new.relabelled[:, None]
     earned = tf.reshape(new.judge.reward(reached[ACHIEVED], desired), rows.shape)
-    both = tf.concat([desired, reached[DESIRED]], axis=0)
-    ends = new.judge.terminated(tf.concat([reached[ACHIEVED]] * 2, axis=0), both)
-    at_new_goal, at_own_goal = tf.unstack(tf.reshape(ends, [2, *rows.shape]))
+    at_new_goal = tf.reshape(new.judge.terminated(reached[ACHIEVED], desired), rows.shape)
+    at_own_goal = tf.cond(
+        tf.reduce_any(terminated),
+        lambda: tf.reshape(new.judge.terminated(reached[ACHIEVED], reached[DESIRED]), rows.shape),
+        lambda: terminated,
+    )
     # An end that the step's own goal does not explain, such as a crash, comes under any goal.
     ends = at_new_goal | (terminated & ~at_own_goal)
     return tf.where(relabelled, earned, rewards), (relabelled & ends) | (~relabelled & terminated)

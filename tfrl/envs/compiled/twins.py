@@ -20,7 +20,7 @@ def _wrap_angle(angle: tf.Tensor) -> tf.Tensor:
 
 
 class Twin(TensorEnv):
-    """Takes its spaces and time limit from the Gymnasium environment that it stands in for."""
+    """Takes its spaces and time limit from the Gymnasium environment that it reproduces."""
 
     def __init__(self, original: Any) -> None:
         self.observation_space = original.observation_space

@@ -126,7 +126,7 @@ class Copies:
             env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
             for env in envs
         ]
-        # Taking a field of the records is slow beside a fast simulator's step.
+        # Looked up once, since indexing a record by name is slow beside a fast simulator's step.
         self._columns = columns_of(self.records)
         self._reached, self._fresh = (columns_of(self.records[k]) for k in ("reached", "fresh"))
         self._keys: Sequence[str] = ()
@@ -179,7 +179,7 @@ class Copies:
                 truncated = bool(checks.single_number("truncated", truncated, self._first + row))
             rewards[row], terminations[row], truncations[row] = reward, terminated, truncated
             if info:
-                self._note(row, info)
+                self._write_info(row, info)
             if terminated or truncated:
                 self._start(row, None)
 
@@ -204,7 +204,7 @@ class Copies:
                 True if mask is None else checks.flat_mask(mask, self._width, self._first + row)
             )
 
-    def _note(self, row: int, info: dict) -> None:
+    def _write_info(self, row: int, info: dict) -> None:
         if self._width and not self._masked and info.get(MASK) is not None:
             checks.refuse_late_mask(self.envs[row].observation_space)
         noted, informed = self._columns["info"], self._columns["informed"]

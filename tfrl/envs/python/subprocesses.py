@@ -44,7 +44,7 @@ class _Signal:
         self._semaphore.release()
 
     def wait(self) -> bool:
-        """Whether it came within a moment."""
+        """Wait briefly for the signal, and say whether it came."""
         deadline = time.perf_counter() + _POLLING_SECONDS * self._polls
         while time.perf_counter() < deadline:
             if self._semaphore.acquire(False):
@@ -100,7 +100,7 @@ class _Worker:
         self.begin("close")
 
     def end(self, asked_at: float) -> None:
-        """One that was in the middle of something may hang, so it gets only a moment."""
+        """Wait for it to exit, then kill it. A busy worker may be hung, so it gets little time."""
         patience = 2 * _CHECKING_SECONDS if self._was_busy else _CLOSING_SECONDS
         try:
             self._process.join(max(asked_at + patience - time.monotonic(), 0))
@@ -123,7 +123,7 @@ class _Worker:
 
 
 class Subprocesses:
-    """A `Runner` of `count` copies in `processes` processes. With `takes_part`, this is one."""
+    """A `Runner` of `count` copies in `processes` processes. `takes_part` counts this one."""
 
     def __init__(
         self, make: Maker, interface: EnvInterface, count: int, processes: int, takes_part: bool
@@ -179,8 +179,8 @@ def _end(workers: Sequence[_Worker], owner: int) -> None:
 def _serve(
     job: Nested, memory: Nested, rows: slice, go: _Signal, done: _Signal, pipe: Nested
 ) -> None:
-    """A worker's whole life."""
-    # What it inherited is the parent's to finalise.
+    """Run in a worker: make its copies, then do what the training process asks until it closes."""
+    # Collecting the objects that a fork inherited would run the parent's finalisers here.
     gc.freeze()
     outlast_signals()
     parent = multiprocessing.parent_process()
@@ -212,7 +212,7 @@ def _serve(
 
 
 def outlast_signals() -> None:
-    """Leave it to the training process to stop, since it has a rollout to finish and to save."""
+    """Ignore signals to stop, since the training process must finish a rollout and save first."""
     if hasattr(os, "setsid"):
         # This also spares any simulator that the environment starts as a program of its own.
         with contextlib.suppress(PermissionError):

@@ -112,14 +112,15 @@ class VectorBridge(Bridge):
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif ended.any() and same_step:
-            reached, info = self._finals(observation, info, ended)
+            reached, info = self._final_steps(observation, info, ended)
         elif ended.any():
             fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
             observation = self._checked(overlay(reached, ended, fresh))
         may_be_late = self.spaces.actions.discrete and not self.spaces.masked
+        may_be_late &= not isinstance(info, dict) or MASK in info
         if may_be_late and any(mask is not None for mask in _column(info, MASK, self.num_envs)):
             checks.refuse_late_mask(self.spaces.observation)
-        noted = self._note(info, valid)
+        noted = self._tracked_info(info, valid)
         return Outcome(reward, terminated, truncated, valid, reached, observation, noted)
 
     def find(self, name: str) -> Nested:
@@ -163,7 +164,7 @@ class VectorBridge(Bridge):
                 mask[row] = checks.flat_mask(each, mask.shape[1], row)
         return mask
 
-    def _finals(
+    def _final_steps(
         self, observation: Observation, info: _Info, ended: np.ndarray
     ) -> tuple[Observation, _Info]:
         """In same-step mode, where the step really led, and its own info."""
@@ -182,7 +183,7 @@ class VectorBridge(Bridge):
             reached[MASK][ended] = self._masks(_column(infos, MASK, rows))[ended]
         return self._checked(reached, ended), infos
 
-    def _note(self, info: _Info, valid: np.ndarray) -> np.ndarray | None:
+    def _tracked_info(self, info: _Info, valid: np.ndarray) -> np.ndarray | None:
         if isinstance(info, dict) and info.keys().isdisjoint(self._keys):
             return None
         noted = np.zeros((self.num_envs, 2, len(self._keys)))
