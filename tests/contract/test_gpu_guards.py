@@ -59,7 +59,7 @@ class Machine(tfrl.TensorEnv):
         return {name: state.get(name, state["speed"]) for name in SEEN}
 
     def compute_reward(self, achieved, desired, info):
-        return -tf.abs(achieved - desired)[:, 0]
+        return achieved[:, 0]
 
 
 class Traced(NamedTuple):

@@ -142,7 +142,7 @@ class Replay:
         return samplers.Picks(lanes, times, tf.where(is_held, weights, 0.0))
 
 
-class Log(Replay):
+class LogReplay(Replay):
     """A dataset as a replay of one lane, which is full and never changes."""
 
     def __init__(self, spaces: Spaces, steps: Experience, spec: ReplaySpec, gamma: float) -> None:

@@ -10,7 +10,7 @@ from tfrl.batches.experience import Decision, Experience, experience_specs
 from tfrl.envs import checks
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.info import InfoMetrics, InfoTracker, with_keys
-from tfrl.envs.python.bridge import Bridge, Outcome
+from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError
 from tfrl.ops import noise
 from tfrl.runtime import control
@@ -43,7 +43,7 @@ def extras_of(learner: Learner) -> dict[str, tf.TensorSpec]:
 
 
 def _experience(
-    observation: Observation, decision: Decision, outcome: Outcome, keys: Sequence[str]
+    observation: Observation, decision: Decision, outcome: StepResult, keys: Sequence[str]
 ) -> Experience:
     """`keys` name the last columns of the outcome's info."""
     info: tf.Tensor = outcome.info
@@ -231,7 +231,7 @@ class BridgeCollector:
     def rollout(self, gathered: Sequence[tf.Tensor]) -> Experience:
         return tf.nest.pack_sequence_as(self.specs, list(gathered))
 
-    def _info_values(self, outcome: Outcome) -> np.ndarray:
+    def _info_values(self, outcome: StepResult) -> np.ndarray:
         """[keys, environments]."""
         self._episodes += np.count_nonzero(outcome.terminated | outcome.truncated)
         if outcome.info is None:

@@ -12,7 +12,7 @@ from tfrl.datasets.dataset import choice_places
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
-from tfrl.envs.python.bridge import Bridge, Outcome
+from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
 from tfrl.spaces.spaces import MASK, Observation
 
@@ -103,7 +103,7 @@ class Player:
                 self._may_disobey = False
         return outputs["action"].astype(self.bridge.spaces.action.dtype, copy=False)
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         outcome = self.bridge.step(actions, running)
         self.observation = outcome.observation
         for state in self._state.values():

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tfrl.batches.experience import Transitions, from_logged
 from tfrl.datasets.matching import check_batch
 from tfrl.ops import returns
-from tfrl.replay.replay import Log
+from tfrl.replay.replay import LogReplay
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
 from tfrl.training.execution import Execution
@@ -18,7 +18,7 @@ class DatasetLoop(Loop):
 
     plays_episodes = False
 
-    def __init__(self, learner: Learner, execution: Execution, log: Log) -> None:
+    def __init__(self, learner: Learner, execution: Execution, log: LogReplay) -> None:
         super().__init__(learner, execution, in_graph=True)
         self._log = log
 

@@ -14,7 +14,7 @@ from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.ops import distributions, noise
 from tfrl.replay.frames import Stack, find_stack
-from tfrl.replay.replay import Batch, Log, Replay
+from tfrl.replay.replay import Batch, LogReplay, Replay
 from tfrl.replay.storage import Storage
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
@@ -36,7 +36,7 @@ class Replays:
     def __init__(self, learner: Learner) -> None:
         self._learner = learner
         self.replay: Replay | None = None
-        self.log: Log | None = None
+        self.log: LogReplay | None = None
 
     @property
     def spec(self) -> ReplaySpec:
@@ -70,9 +70,9 @@ class Replays:
         lanes = self.replay.storage.lanes if self.replay else config.num_envs
         self._replay_for(lanes, lambda: pairs).fill(steps)
 
-    def make_log(self, steps: Experience) -> Log:
+    def make_log(self, steps: Experience) -> LogReplay:
         self.require_learnable_from_log()
-        return Log(self._learner.spaces, steps, self.spec, self._learner.config.gamma)
+        return LogReplay(self._learner.spaces, steps, self.spec, self._learner.config.gamma)
 
     def written(self) -> tf.Tensor:
         """The steps that count towards the warm-up."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrl.envs import checks
 from tfrl.envs.compiled.tensor_env import TensorEnv
 from tfrl.envs.info import SUCCESS, InfoMetrics
-from tfrl.envs.python.bridge import Bridge, Outcome, overlay
+from tfrl.envs.python.bridge import Bridge, StepResult, overlay
 from tfrl.errors import InputError
 from tfrl.ops import noise
 from tfrl.runtime import control
@@ -51,14 +51,14 @@ class Simulator:
         self.require_info("`log_info` names", (m.key for m in info_metrics if m != SUCCESS))
         self.info_metrics = tuple(metric for metric in info_metrics if metric.key in self.info_keys)
 
-    def step(self, carried: Any, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, Outcome]:
+    def step(self, carried: Any, action: tf.Tensor, seed: tf.Tensor) -> tuple[Any, StepResult]:
         step_seed, reset_seed = noise.fork(seed)
         carried, outcome = self.advance(carried, action, noise.split(step_seed, self.num_envs))
         ended = outcome.terminated | outcome.truncated
         carried = control.select_rows(ended, self.reset(reset_seed)[0], carried)
         return carried, outcome._replace(observation=self._observe(carried[0]))
 
-    def advance(self, carried: Any, action: tf.Tensor, seeds: tf.Tensor) -> tuple[Any, Outcome]:
+    def advance(self, carried: Any, action: tf.Tensor, seeds: tf.Tensor) -> tuple[Any, StepResult]:
         """A step with no reset, from one seed for each environment."""
         state, age = carried
         state, reward, terminated = self.env.step(state, action, seeds)
@@ -71,7 +71,9 @@ class Simulator:
             reached[MASK] |= ((terminated | truncated) & self.spaces.allows_nothing(reached[MASK]))[
                 :, None
             ]
-        outcome = Outcome(reward, terminated, truncated, valid, reached, reached, self._info(state))
+        outcome = StepResult(
+            reward, terminated, truncated, valid, reached, reached, self._info(state)
+        )
         return (state, age), outcome
 
     def faults(self, seen: Observation) -> dict[str, tf.Tensor]:
@@ -148,7 +150,7 @@ class ScoringBridge(Bridge):
         self._going = np.ones(self.num_envs, bool)
         return self._seen
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         self._world, outcome = self._advance(self._world, tf.constant(actions), self._seeds())
         reward, terminated, truncated, valid = (each.numpy() for each in outcome[:4])
         reward = np.where(self._going, reward, np.float32(0))
@@ -161,7 +163,7 @@ class ScoringBridge(Bridge):
         if outcome.info is not None:
             info = np.zeros((self.num_envs, 2, len(self._keys)))
             info[..., self._offered] = outcome.info
-        return Outcome(reward, terminated, truncated, valid, self._seen, self._seen, info)
+        return StepResult(reward, terminated, truncated, valid, self._seen, self._seen, info)
 
     def _seeds(self) -> tf.Tensor:
         return tf.constant([each.integers(2**63) for each in self._generators], tf.int64)

@@ -18,7 +18,7 @@ from tfrl.spaces.spaces import Observation, Spaces
 Array: TypeAlias = np.ndarray | tf.Tensor
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """What one step did to each environment."""
 
     reward: Array
@@ -57,7 +57,7 @@ class Bridge(abc.ABC):
         """Start new episodes. Environment i is seeded with `seed` + i."""
 
     @abc.abstractmethod
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         """Environments that are not `running` may be left alone, and their rows mean nothing."""
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
@@ -118,7 +118,7 @@ class CopyBridge(Bridge):
         self._runner.run("reset", seed)
         return self._checked({name: values.copy() for name, values in self._fresh.items()})
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         columns = self._columns
         columns["action"][:] = actions
         columns["idle"][:] = running is not None and ~running
@@ -135,7 +135,9 @@ class CopyBridge(Bridge):
         info = None
         if np.count_nonzero(informed := columns["informed"]):
             info = np.where(informed[:, None, None], columns["info"][..., : len(self._keys)], 0.0)
-        return Outcome(reward, terminated, truncated, ~columns["lost"], reached, observation, info)
+        return StepResult(
+            reward, terminated, truncated, ~columns["lost"], reached, observation, info
+        )
 
     def find(self, name: str) -> Nested:
         return self.first.get_wrapper_attr(name) if self.first.has_wrapper_attr(name) else None

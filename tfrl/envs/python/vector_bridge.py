@@ -11,7 +11,7 @@ from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.layers import action_space_of, layers
 from tfrl.envs.python import ale_vector, pools
-from tfrl.envs.python.bridge import Bridge, Outcome, overlay
+from tfrl.envs.python.bridge import Bridge, StepResult, overlay
 from tfrl.envs.python.copies import MASK_METHOD
 from tfrl.envs.stacking import Stacking
 from tfrl.errors import InputError
@@ -94,7 +94,7 @@ class VectorBridge(Bridge):
         self._resetting = np.zeros(self.num_envs, bool)
         return self._checked(self._read(*self._reset_all(seed)))
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         info: _Info
         try:
             raw, reward, terminated, truncated, info = self._envs.step(actions)
@@ -121,7 +121,7 @@ class VectorBridge(Bridge):
         if may_be_late and any(mask is not None for mask in _column(info, MASK, self.num_envs)):
             checks.refuse_late_mask(self.spaces.observation)
         noted = self._tracked_info(info, valid)
-        return Outcome(reward, terminated, truncated, valid, reached, observation, noted)
+        return StepResult(reward, terminated, truncated, valid, reached, observation, noted)
 
     def find(self, name: str) -> Nested:
         inner = self._envs.unwrapped
@@ -206,7 +206,7 @@ class StackedBridge(Bridge):
         self._stacks = self._stacking.start(np, self._inner.reset(seed))
         return self._stacks
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> Outcome:
+    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
         outcome = self._inner.step(actions, running)
         self._stacks = reached = self._stacking.push(np, self._stacks, outcome.next_observation)
         if (starts := outcome.terminated | outcome.truncated | ~outcome.valid).any():
