@@ -30,7 +30,7 @@ _REMEDIES = {
     "rewards": "Remove it and use tfrl's own normaliser, `normalize_rewards`, or move it to "
     "`training_wrappers`, which scores leave out.",
 }
-_NORMALIZERS = {
+_NORMALIZERS: dict[str, Any] = {
     "observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
     "rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
 }
@@ -42,7 +42,7 @@ _TRANSFORMS = (
 _PLAIN = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 _EARLIER_STEPS, _LATER_STEPS = 16, 32
-# A wrapper that has changed nothing in this many steps is played no further, since it may log.
+# A plain wrapper that has changed nothing in this many steps is stopped, since it may be a logger.
 _STEPS_TO_SHOW_A_CHANGE = 3
 # Noise from outside the wrapper does not give the same two results this many times over.
 _REPEATS = 10
@@ -74,7 +74,7 @@ def _may_hide_any(envs: VectorEnv) -> bool:
 def _parts_with_statistics(layer: Any) -> list[str]:
     for part, kinds in _NORMALIZERS.items():
         if isinstance(layer, kinds):
-            return [part] * layer.update_running_mean
+            return [part] if layer.update_running_mean else []
     if type(layer).__module__.startswith(("gymnasium.", "tfrl.")):
         if not type(layer).__name__.startswith("Transform"):
             return []
@@ -109,7 +109,7 @@ def _play(layer: Any, earlier: int) -> dict[str, np.ndarray]:
     stand_in = (_VectorStandIn if isinstance(layer, VectorEnv) else _StandIn)(layer.env)
     clone, actions = _clone(layer, stand_in), copy.deepcopy(layer.action_space)
     actions.seed(0)
-    action, changes = actions.sample(), False
+    action, changes = actions.sample(), isinstance(layer, _TRANSFORMS)
     for script, steps in ((earlier, _EARLIER_STEPS), (0, _LATER_STEPS)):
         # How much noise the earlier episode drew is no statistic.
         noise = {name: each for name, each in vars(layer).items() if isinstance(each, _GENERATORS)}
@@ -152,7 +152,8 @@ class _Scripted:
     def __init__(self, real: Any) -> None:
         self.observation_space = copy.deepcopy(real.observation_space)
         self.action_space = copy.deepcopy(real.action_space)
-        self.metadata, self._shape = real.metadata, ()
+        self.metadata = real.metadata
+        self._shape: tuple[int, ...] = ()
         if isinstance(real, VectorEnv):
             self.single_observation_space = real.single_observation_space
             self.single_action_space = real.single_action_space
@@ -174,9 +175,9 @@ class _Scripted:
         return *copy.deepcopy(self.last), no, no, collections.defaultdict(float)
 
 
-class _StandIn(_Scripted, gymnasium.Env):  # type: ignore[misc]
+class _StandIn(_Scripted, gymnasium.Env):
     pass
 
 
-class _VectorStandIn(_Scripted, VectorEnv):  # type: ignore[misc]
+class _VectorStandIn(_Scripted, VectorEnv):
     pass

@@ -98,7 +98,7 @@ class Storage:
     def read(self, rows: tf.Tensor) -> Experience:
         """The steps in `rows`, which may have any shape."""
         columns = self.columns
-        plain = columns._replace(observation=(), next_observation=())
+        plain = columns._replace(observation={}, next_observation={})
         return tf.nest.map_structure(lambda column: column.gather(rows), plain)._replace(
             observation=self.observations(columns.observation, rows),
             next_observation=self.observations(columns.next_observation, rows),

@@ -224,7 +224,7 @@ class BridgeCollector:
         if self._never_given.any():
             raise InputError(
                 f"{type(self._learner).__name__} learns from "
-                f"info[{self._keys[self._never_given.argmax()]!r}], which no step has given. If "
+                f"info[{self._keys[int(self._never_given.argmax())]!r}], which no step has given. If "
                 "the name is right, give it at every step, as 0 where there is nothing to report."
             )
 
@@ -233,7 +233,7 @@ class BridgeCollector:
 
     def _info_values(self, outcome: StepResult) -> np.ndarray:
         """[keys, environments]."""
-        self._episodes += np.count_nonzero(outcome.terminated | outcome.truncated)
+        self._episodes += int(np.count_nonzero(outcome.terminated | outcome.truncated))
         if outcome.info is None:
             return np.zeros((len(self._keys), self._bridge.num_envs))
         values, given = outcome.info[..., -len(self._keys) :].transpose(1, 2, 0)
