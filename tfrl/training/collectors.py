@@ -1,5 +1,6 @@
 """Acting in environments to make rollouts: inside the graph, or from Python over the bridge."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -221,11 +222,10 @@ class BridgeCollector:
 
     def require_info(self) -> None:
         """Raise if the algorithm learns from a key of info that no step has given."""
-        if self._never_given.any():
+        for key in itertools.compress(self._keys, self._never_given):
             raise InputError(
-                f"{type(self._learner).__name__} learns from "
-                f"info[{self._keys[int(self._never_given.argmax())]!r}], which no step has given. If "
-                "the name is right, give it at every step, as 0 where there is nothing to report."
+                f"{type(self._learner).__name__} learns from info[{key!r}], which no step has "
+                "given. If the name is right, give it at every step, as 0 where nothing happened."
             )
 
     def rollout(self, gathered: Sequence[tf.Tensor]) -> Experience:
