@@ -17,7 +17,7 @@ def without_secrets(text: str) -> str:
 
 def _masked(word: str) -> str:
     # A URL that was taken for a path keeps one of its two slashes.
-    scheme = re.search(r"\w\w:/+|^[\'\"]?(?=[^:/]*:[^/]*@[\w.-]+:\d)", word)
+    scheme = re.search(r"\w\w:/+|^[\'\"]?(?=[^:/]*:[^/]*@[\w.-]+(?::\d|/))", word)
     if not scheme:
         return word
     start, rest = word[: scheme.end()], word[scheme.end() :]

@@ -138,7 +138,7 @@ def test_a_saved_policy_acts_without_tensorfloat_32(monkeypatch):
 def test_a_server_is_without_it_from_the_start(monkeypatch, tmp_path):
     seen = spy_on(monkeypatch, server, "ModelStore")
     with pytest.raises(InputError):
-        server.serve(server.ServerConfig(tmp_path, rest_api_port=0))
+        server.serve(server.ServerConfig(model_base_path=str(tmp_path), rest_api_port=0))
     assert seen == {False}
 
 

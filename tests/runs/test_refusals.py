@@ -203,6 +203,7 @@ def test_a_full_disk_is_named_and_leaves_no_file(tmp_path):
     [
         ("at http://me:p/a@s#s@host:1/v1: no", "at http://***@host:1/v1: no"),
         ("got 'https://token@host/v1?key=abc&x=1'.", "got 'https://***@host/v1?***'."),
+        ("no model at me:pass@host/v1", "no model at ***@host/v1"),
         ("http://me:who?@host", "http://***"),
         ("/home/http:/me:pass@host/log.csv", "/home/http:/***@host/log.csv"),
         ("me@host, module:Class, C:/a@b and what?", "me@host, module:Class, C:/a@b and what?"),

@@ -81,6 +81,7 @@ def test_a_sweeps_trial_goes_on(release, tmp_path):
     path = shutil.copytree(ROOT / "tests/stored" / release / "folders/half-sweep", tmp_path / "s")
     sweep = Sweep.read(path)
     assert (len(sweep.trials()), len(rank(sweep, path))) == (3, 1)
+    assert sweep.flags["image_axes"] == "positional"
     trial = path / sweep.trials()[1].name
     Job(sweep.algo, sweep.flags | sweep.candidates[1], trial, None).run()
     assert (steps_of(trial), len(rank(sweep, path))) == ([16, 32], 2)

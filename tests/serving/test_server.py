@@ -128,7 +128,7 @@ def test_a_port_in_use_is_named(toy_versions):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(InputError, match=f"cannot listen on 127.0.0.1 port {port}"):
-            serve(ServerConfig(toy_versions, rest_api_port=port))
+            serve(ServerConfig(model_base_path=str(toy_versions), rest_api_port=port))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_port_in_use_is_named(toy_versions):
 )
 def test_a_bad_setting_is_named(tmp_path, name, value):
     with pytest.raises(InputError, match=name):
-        ServerConfig(tmp_path, **{name: value})
+        ServerConfig(model_base_path=str(tmp_path), **{name: value})
 
 
 def test_a_visible_gpu_is_named(monkeypatch):

@@ -28,7 +28,7 @@ from tfrl.sweeps.sweep import Sweep
 pytestmark = pytest.mark.usefixtures("restored_registry")
 
 MISHAPS = '''
-"""CartPole, with one mishap in each trial once that trial has a checkpoint."""
+"""CartPole, with one mishap in each trial once that trial has finished an epoch."""
 import os, pathlib, shutil, signal, time
 import gymnasium, psutil
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -42,7 +42,7 @@ class Mishaps(CartPoleEnv):
         if self.run is None:
             paths = (pathlib.Path(file.path) for file in psutil.Process().open_files())
             self.run = next((path.parent for path in paths if path.name == ".lock"), None)
-        if self.run and any(self.run.glob("checkpoints/step-*")):
+        if self.run and (self.run / "metrics.csv").exists():
             self.strike(pathlib.Path(__file__).with_name(self.run.name + ".csv"))
         return super().reset(**arguments)
 
@@ -126,7 +126,7 @@ def story(tmp_path_factory):
     process.send_signal(signal.SIGINT)
     stopped = finish(process)
     drawn = Sweep.read(folder).candidates
-    resumed = finish(launch(home, "--resume=my sweep", "--workers=1"))
+    resumed = finish(launch(home, "--resume=my sweep", "--workers=1", "--trust"))
     return SimpleNamespace(
         home=home, folder=folder, seen=seen, stopped=stopped, drawn=drawn, resumed=resumed
     )
@@ -141,7 +141,7 @@ def test_the_local_ray_stays_on_loopback(story):
 
 def test_a_stop_says_how_to_go_on_and_leaves_no_process(story):
     assert story.stopped.status == 128 + signal.SIGINT
-    assert "python -m apps.sweep --resume='my sweep' --workers=2" in story.stopped.output
+    assert "python -m apps.sweep --resume='my sweep' --workers=2 --trust" in story.stopped.output
     alive = [process for process in story.seen.processes if process.is_running()]
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 

@@ -1,54 +1,52 @@
 """The model server: a store of versions and the REST API, run by uvicorn."""
 
-import dataclasses
 import gc
 import math
 import socket
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
 from tfrl.errors import InputError
 from tfrl.runtime import devices
 from tfrl.runtime.extras import require
 from tfrl.serving.batching import Batcher
 from tfrl.serving.model_store import ModelStore
+from tfrl.settings import Config, Option
 
 # Longer than the usual proxy's 60 s, so that the proxy is the side to close an idle connection.
 _KEEP_ALIVE_SECONDS = 75
 
 
-@dataclasses.dataclass(frozen=True)
-class ServerConfig:
-    """The settings of `apps.serve`, under the names of its flags."""
-
-    model_base_path: Path
-    model_name: str = "default"
-    host: str = "127.0.0.1"
-    rest_api_port: int = 8501
-    rest_api_timeout_in_ms: int = 30_000
-    file_system_poll_wait_seconds: float = 1.0
-    enable_batching: bool = True
-    max_batch_size: int = 256
-    max_enqueued_batches: int = 64
-    max_body_bytes: int = 8 * 2**20
-    allow_signature_changes: bool = False
+class ServerConfig(Config):
+    model_base_path: Annotated[str, Option("The folder of numbered versions. Required.")] = ""
+    model_name: Annotated[str, Option("The NAME in /v1/models/NAME.")] = "default"
+    host: Annotated[str, Option("The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1"
+    rest_api_port: Annotated[int, Option("The port; 0 picks a free one.", 0, at_most=65535)] = 8501
+    rest_api_timeout_in_ms: Annotated[int, Option("The time a request may take.", 1)] = 30_000
+    file_system_poll_wait_seconds: Annotated[
+        float, Option("The time between looks for a new version; 0 looks only at the start.", 0)
+    ] = 1.0
+    enable_batching: Annotated[bool, Option("Join concurrent requests into one call.")] = True
+    max_batch_size: Annotated[int, Option("The most rows in one call of the model.", 1)] = 256
+    max_enqueued_batches: Annotated[
+        int, Option("How many batches' worth of rows may wait before requests get a 503.", 1)
+    ] = 64
+    max_body_bytes: Annotated[int, Option("The largest request body.", 1)] = 8 * 2**20
+    allow_signature_changes: Annotated[
+        bool, Option("Switch to a new version even if its inputs or outputs differ.")
+    ] = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model_base_path:
+            raise InputError("`model_base_path` is required: the folder of numbered versions.")
         if not self.model_name or set(self.model_name) & set("/:"):
-            raise InputError(f"model_name must be a name without / or :, got {self.model_name!r}")
-        if not self.host:  # An empty host would mean every interface, as from an unset variable.
-            raise InputError("host is empty; give 0.0.0.0 to listen on every interface")
-        if not 0 <= self.rest_api_port < 2**16:
-            raise InputError(f"rest_api_port must be from 0 to 65535, got {self.rest_api_port}")
-        if not 0 <= self.file_system_poll_wait_seconds < math.inf:
             raise InputError(
-                "file_system_poll_wait_seconds must be 0 or more, "
-                f"got {self.file_system_poll_wait_seconds}"
+                f"`model_name` must be a name with no / or :, not {self.model_name!r}."
             )
-        limits = "rest_api_timeout_in_ms max_batch_size max_enqueued_batches max_body_bytes"
-        for name in limits.split():
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1, got {getattr(self, name)}")
+        if not self.host:  # An empty host would mean every interface, as from an unset variable.
+            raise InputError("`host` is empty. Give 0.0.0.0 to listen on every interface.")
 
 
 def serve(config: ServerConfig, report: Callable[[str], None] = print) -> None:
@@ -59,7 +57,8 @@ def serve(config: ServerConfig, report: Callable[[str], None] = print) -> None:
     with _listen(config.host, config.rest_api_port) as listener, devices.full_precision():
         # What is imported never becomes garbage, and a full collection over it stalls requests.
         gc.freeze()
-        store = ModelStore(config.model_base_path, report, config.allow_signature_changes)
+        base = Path(config.model_base_path).expanduser()
+        store = ModelStore(base, report, config.allow_signature_changes)
         batcher = Batcher(
             config.max_batch_size, config.max_enqueued_batches, join=config.enable_batching
         )

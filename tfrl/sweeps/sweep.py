@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 from tfrl.errors import InputError
+from tfrl.migrations.sweeps import ADDED_SETTINGS, current_flags
 from tfrl.runs.plan import Plan
 from tfrl.runs.settings import DatasetSettings, RunSettings
 from tfrl.runs.training import Run
@@ -105,6 +106,7 @@ class Sweep:
         with read_versioned(path, FORMAT_VERSION) as content:
             kinds = {"algo": str, "flags": dict, "seeds": list, "total": int, "candidates": list}
             fields = {name: typed(content, name, kind) for name, kind in kinds.items()}
+            fields["flags"] = current_flags(content)
             search = {name: Axis(**axis) for name, axis in typed(content, "search", dict).items()}
             sweep = cls(
                 **fields, search=search, early_stopping=typed(content, "early_stopping", bool)
@@ -115,7 +117,9 @@ class Sweep:
     def write(self, folder: Path) -> None:
         content = dataclasses.asdict(self)
         del content["trust"]
-        write_versioned(folder / FILE_NAME, FORMAT_VERSION, content)
+        write_versioned(
+            folder / FILE_NAME, FORMAT_VERSION, content | {"added_settings": ADDED_SETTINGS}
+        )
 
     @property
     def name(self) -> str:
