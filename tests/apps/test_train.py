@@ -166,6 +166,7 @@ def test_a_diverged_run_exports_nothing(command):
     assert not Path("saved_models").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("algo", AGENTS)
 def test_every_preset_is_valid_and_yields_to_a_flag(algo):
     tasks = presets.tasks(algo)
@@ -191,6 +192,7 @@ def test_a_run_of_a_chosen_length_is_validated_20_times_or_as_often_as_its_prese
     assert Plan.make("a2c", given).run.eval_interval == interval
 
 
+@pytest.mark.quick
 def test_forecasting_a_series_that_leaves_its_training_range(command):
     values = 500 + 20 * np.arange(200) + 100 * (np.arange(200) % 2)
     rows = "".join(f"{day},{value}\n" for day, value in enumerate(values))

@@ -13,6 +13,8 @@ from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.serving import export
 
+pytestmark = pytest.mark.quick
+
 FLAGS = {"steps": 4096, "eval_interval": 128, "eval_episodes": 1, "final_episodes": 1}
 FLAGS |= {"target_return": 1, "hidden_units": [8], "run_dir": "run", "export_dir": "models"}
 

@@ -10,6 +10,8 @@ from tfrl.sweeps.intervals import bootstrap, interquartile_mean
 from tfrl.sweeps.picture import band, draw_comparison
 from tfrl.sweeps.sweep import Sweep
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_interquartile_mean_ignores_outliers():
     assert interquartile_mean([1000, 1, 2, 3, 4, -1000, 0, 9]) == 2.5

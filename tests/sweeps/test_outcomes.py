@@ -1,7 +1,11 @@
 import shlex
 
+import pytest
+
 from tfrl.sweeps.outcomes import TrialOutcome, rank, ranking_table, train_command
 from tfrl.sweeps.sweep import Sweep
+
+pytestmark = pytest.mark.quick
 
 
 def test_ranking_goes_by_validation_and_never_by_score(tmp_path, write_run):

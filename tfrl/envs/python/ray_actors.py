@@ -218,7 +218,7 @@ def relay(descriptor: int) -> None:
                 return
             try:
                 if driver is None:
-                    cluster.enter_context(ray_cluster.joined(*request, extra="ray"))
+                    cluster.enter_context(ray_cluster.joined(request[0], extra="ray"))
                     driver = Driver()
                     answer: tuple[bool, object] = True, None
                 else:
