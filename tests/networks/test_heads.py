@@ -83,7 +83,7 @@ class Distributional(tfrl.OffPolicyAgent):
 
 
 def test_an_agent_learns_known_values_with_a_categorical_critic():
-    settings = {"hidden_units": (), "batch_size": 32, "warmup_steps": 32, "priority_exponent": 0.5}
+    settings = {"hidden_units": (), "batch_size": 32, "warmup_steps": 32}
     agent = Distributional(gamma=0.5, learning_rate=0.1, normalize_rewards=False, **settings)
     agent.fit(Endings("dqn"), steps=400, verbose=0)
     np.testing.assert_allclose(agent.value(np.eye(3)), [2, 1, 1], atol=0.1)
