@@ -1,5 +1,7 @@
 """DQN and PQN, and the replay's options through an agent."""
 
+import dataclasses
+
 import gymnasium
 import numpy as np
 import pytest
@@ -155,14 +157,15 @@ def test_n_steps_and_priorities_find_the_true_values(algo):
 
 def test_a_share_of_each_batch_comes_from_the_dataset():
     agent, batches = small("td3", "eager", dataset_share=0.25, priority_exponent=0.5), []
-    env = Strict(Box(5, 6, (3,)))
+    env = Strict()
     with pytest.raises(tfrl.InputError, match="fill_replay"):
         agent.fit(env, steps=8)
-    agent.fill_replay(random_log(Strict, 20))
+    log = random_log(Strict, 20)
+    agent.fill_replay(dataclasses.replace(log, rewards=log.rewards + 100))
     step = agent.train_step
     agent.train_step = lambda batch: batches.append(batch) or step(batch)
     agent.fit(env, steps=8, verbose=0)
-    assert [np.sum(batch.observation["observation"][:, 0] < 5) for batch in batches] == [2, 2]
+    assert [np.sum(batch.reward > 50) for batch in batches] == [2, 2]
 
 
 class Bits(gymnasium.Env):

@@ -98,7 +98,7 @@ class Agent(Algorithm):
         return self._config
 
     @config.setter
-    def config(self, config: AgentConfig) -> None:
+    def config(self, config: Any) -> None:
         self.configure(**{k: v for k, v in vars(config).items() if v != getattr(self.config, k)})
 
     def configure(self, **settings: Any) -> None:

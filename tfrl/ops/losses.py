@@ -4,7 +4,7 @@ The functions refuse shapes that would only broadcast, as [B] does with [B, 1].
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfrl.ops import statistics
 from tfrl.ops.distributions import Categorical, Gaussian
 
-Scalar = float | tf.Tensor
+Scalar: TypeAlias = float | tf.Tensor
 
 
 @keras.saving.register_keras_serializable("tfrl")
