@@ -53,6 +53,7 @@ def test_a_spreadsheet_reads_as_a_clean_file_does(tmp_path, form):
         ("obs,action,reward,reward,done\n1,0,1,2,1\n", "2 columns named 'reward'"),
         ("obs,action,reward,done\n", "no rows"),
         ("1,2,3\n4,5,6\n", "no header"),
+        (f"{CLEAN}  \nQuelle: St\xe4dte\n".encode("cp1252"), "row 5: expected 4 cells.*found 1"),
         ("", "no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
@@ -62,6 +63,15 @@ def test_a_bad_csv_file_names_the_cause(tmp_path, content, message):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     with pytest.raises(InputError, match=message):
         load_dataset(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_text_of_several_bytes_a_letter_is_read_across_blocks(tmp_path, encoding):
+    rows = "".join(f"{i},{'é' * 99},1\n" for i in range(12_000))
+    (tmp_path / "log.csv").write_text(f"obs,action,done\n{rows}", encoding)
+    dataset = load_dataset(tmp_path / "log.csv", encoding=encoding)
+    assert dataset.observations[:, 0].tolist() == list(range(12_000))
+    assert dataset.action_space.labels == ["é" * 99]
 
 
 def test_a_very_wide_csv_file(tmp_path):

@@ -7,6 +7,7 @@ a wider one, rounds a fraction that comes after many whole numbers, and takes [1
 glob, all in silence.
 """
 
+import codecs
 import contextlib
 import csv
 import functools
@@ -23,8 +24,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfrl.datasets.metadata import METADATA
-from tfrl.datasets.table.cells import NAME_THE_ENCODING, CellError, decimal_mark, to_numbers
-from tfrl.datasets.table.table import LazyColumn, Part, check_memory
+from tfrl.datasets.table.cells import CellError, decimal_mark, to_numbers
+from tfrl.datasets.table.table import NAME_THE_ENCODING, LazyColumn, Part, check_memory
 from tfrl.errors import InputError
 
 IsWanted = Callable[[str], bool]
@@ -63,7 +64,7 @@ def read_csv(path: Path, is_wanted: IsWanted, encoding: str) -> Part:
     _check_csv_memory(path, [is_wanted(name) for name in names], sample)
     table, row_numbers = _split(path, delimiter, names, header_lines, encoding)
     row_numbers += header_row - header_lines
-    if b"\n" in table.columns[-1][-1].as_py() and path.read_bytes().count(b'"') % 2:
+    if "\n" in table.columns[-1][-1].as_py() and path.read_bytes().count(b'"') % 2:
         raise InputError(f"{path}, row {row_numbers[-1]}: a quotation mark is never closed")
     return _as_part(str(path), table, row_numbers, is_wanted, delimiter == ";" and len(names) > 1)
 
@@ -80,7 +81,7 @@ def read_workbook(path: Path, is_wanted: IsWanted) -> list[Part]:
     parts = []
     for title, grid in grids.items():
         if headers[title][0] == max(headers.values())[0] and (header_row := -headers[title][2]):
-            cells = [pa.array(column, pa.binary()) for column in grid[header_row:].T]
+            cells = [pa.array(column, pa.string()) for column in grid[header_row:].T]
             table = pa.table(cells, [name.strip() for name in grid[header_row - 1]])
             source = f"{path}, sheet {title!r}" if len(grids) > 1 else str(path)
             parts.append(_as_part(source, table, np.arange(header_row, len(grid)) + 1, is_wanted))
@@ -134,32 +135,30 @@ def _split(
         is_data = row.text.strip(delimiter + " \t\x1a") and not row.text.startswith("#")
         return "error" if is_data else "skip"
 
-    try:
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                column_names=names,
-                skip_rows=header_lines,
-                encoding=encoding,
-                use_threads=False,  # Only the serial reader numbers its rows.
-                block_size=max(1 << 20, len(names) << 12),
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=skip,
-            ),
-            # As bytes, so that only the columns in use need to be text.
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
-        )
-    except pa.ArrowInvalid as error:
-        if not uneven:
-            raise
-        raise InputError(
-            f"{path}, row {uneven[-1].number}: expected {len(names)} cells, as in the header in "
-            f"row {header_lines}, but found {uneven[-1].actual_columns}"
-        ) from error
+    layout = pyarrow.csv.ReadOptions(
+        column_names=names,
+        skip_rows=header_lines,
+        use_threads=False,  # Only the serial reader numbers its rows.
+        block_size=max(1 << 20, len(names) << 12),
+    )
+    syntax = pyarrow.csv.ParseOptions(
+        delimiter=delimiter,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=skip,
+    )
+    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    # Bytes of another encoding are replaced, since they matter only in the columns in use.
+    with codecs.EncodedFile(path.open("rb"), "utf-8", encoding, errors="replace") as file:
+        try:
+            table = pyarrow.csv.read_csv(file, layout, syntax, as_text)
+        except pa.ArrowInvalid as error:
+            if not uneven:
+                raise
+            raise InputError(
+                f"{path}, row {uneven[-1].number}: expected {len(names)} cells, as in the header "
+                f"in row {header_lines}, but found {uneven[-1].actual_columns}"
+            ) from error
     skipped = [row.number - header_lines - 1 for row in uneven]
     return table, np.delete(np.arange(len(table) + len(skipped)), skipped) + header_lines + 1
 
@@ -177,27 +176,31 @@ def _as_part(
     table = table[:count] if filled[:count].all() else table.filter(filled)  # A filter copies.
 
     wanted = itertools.compress(table.columns, map(is_wanted, table.column_names))
-    sample = [cell for column in wanted for cell in column[:_HEAD_LINES].to_pylist()]
-    texts = [cell.decode(errors="replace").strip() for cell in sample]
-    mark = decimal_mark(pa.array(texts, pa.string()))
+    sample = [cell.strip() for column in wanted for cell in column[:_HEAD_LINES].to_pylist()]
+    mark = decimal_mark(pa.array(sample, pa.string()))
     parse, notes = functools.partial(to_numbers, mark=mark, semicolons=semicolons), []
     while len(table) > 1 and (label := _summary_label(table, parse)):
         table = table[:-1]
         notes.append(f"a closing row, {label!r}, was left out as a summary")
 
+    def read(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if (index := pc.index(pc.match_substring(column, "\ufffd"), True).as_py()) >= 0:
+            raise UnicodeError(f"row {rows[index]} of column {name!r} is garbled")
+        return column.cast(pa.large_string())
+
+    rows = rows[filled][: len(table)]
     columns = [
-        LazyColumn(name, 8 * len(table), functools.partial(column.cast, pa.large_binary()))
+        LazyColumn(name, 8 * len(table), functools.partial(read, name, column))
         for name, column in zip(table.column_names, table.columns, strict=True)
         if name not in ("", METADATA)
     ]
     metadata = pc.max(table[METADATA]).as_py() if METADATA in table.column_names else None
-    rows = rows[filled][: len(table)]
     return Part(source, len(rows), columns, metadata, row_numbers=rows, parse=parse, notes=notes)
 
 
 def _summary_label(table: pa.Table, parse: Callable[[pa.Array], np.ndarray]) -> str | None:
     """The last row's label, if it is a word such as Total or the row holds the columns' sums."""
-    cells = [(column, column[-1].as_py().decode(errors="replace").strip()) for column in table]
+    cells = [(column, column[-1].as_py().strip()) for column in table]
     (labels, label), *others = [(column, cell) for column, cell in cells if cell] or cells
     if not _WORD.match(label) or pc.index(labels, labels[-1]).as_py() < len(table) - 1:
         return None

@@ -1,12 +1,12 @@
 """Turning a column's cells into numbers or text, as people and programs write them."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Cells = np.ndarray | pa.Array
-
-NAME_THE_ENCODING = 'give the file\'s encoding, as in `encoding="cp1252"` or `encoding="utf-16"`'
+Cells: TypeAlias = np.ndarray | pa.Array
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "<na>"]
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys([*_MISSING, "none"], "")
@@ -88,12 +88,13 @@ def _plain(cells: pa.Array) -> pa.Array:
     try:
         return cells.cast(pa.large_string())
     except pa.ArrowInvalid as error:
-        raw = cells.fill_null(b"").to_pylist()
-        row = next(i for i, cell in enumerate(raw) if "\ufffd" in cell.decode(errors="replace"))
-        raise CellError(row, f"{raw[row][:40]!r} is not UTF-8; {NAME_THE_ENCODING}") from error
+        raise CellError(0, "the column holds bytes that are not UTF-8 text") from error
 
 
 def _parse(texts: pa.Array, mark: str | None, semicolons: bool) -> np.ndarray:
+    points_are_decimal = mark == "." or (mark is None and not semicolons)
+    if points_are_decimal and (plain := _cast(texts)) is not None:  # Most columns need no tidying.
+        return plain
     # The CSV parser keeps a quotation mark that follows a space.
     texts = pc.utf8_trim(pc.utf8_trim_whitespace(texts.fill_null("")), '"')
     if any(pc.any(pc.starts_with(texts, bracket)).as_py() for bracket in "[("):
@@ -101,7 +102,6 @@ def _parse(texts: pa.Array, mark: str | None, semicolons: bool) -> np.ndarray:
         _refuse(texts, matches(texts, r"^\([^\s]*[^\s,]\)$"), "is not a number")
         inside = pc.utf8_trim(texts, "[](), \n")
         return _stack(pc.split_pattern_regex(_null_if_missing(inside), r"[\[\](),\s]+"))
-    points_are_decimal = mark == "." or (mark is None and not semicolons)
     if points_are_decimal and (plain := _cast(texts)) is not None:
         return plain
     if (mark := decimal_mark(texts) or mark) is None:

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 from tfrl.datasets.dataset import abbreviate
 from tfrl.datasets.names import normalize
 from tfrl.datasets.table import cells
-from tfrl.datasets.table.cells import NAME_THE_ENCODING, CellError, Cells
+from tfrl.datasets.table.cells import CellError, Cells
 from tfrl.datasets.table.times import to_seconds
 from tfrl.errors import InputError, TfrlError
 from tfrl.runtime.memory import available_memory
 
 FILE = "file"  # Stands for a column that says which file each row is from.
+NAME_THE_ENCODING = 'give the file\'s encoding, as in `encoding="cp1252"` or `encoding="utf-16"`'
 
 # At its peak, loading holds the columns, the transitions made of them, and indices for each row.
 _COPIES = 4
