@@ -120,7 +120,7 @@ def test_warnings_name_flags_unless_they_are_gymnasiums(defined, monkeypatch):
 def test_no_string_of_the_library_holds_a_flag(package):
     strings = [
         node.value
-        for path in (ROOT / "tfrl" / package).glob("*.py")
+        for path in (ROOT / "tfrl" / package).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
