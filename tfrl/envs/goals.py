@@ -102,7 +102,7 @@ class Goals:
 
     def check(self, steps: Experience, source: str) -> None:
         """Raise if `faults` finds any in these arrays. `source` is the subject of the message."""
-        if not self.in_graph and self._is_uneventful(steps):
+        if not len(steps.reward) or (not self.in_graph and self._is_uneventful(steps)):
             return
         for message, where in self.faults(tf.nest.map_structure(tf.constant, steps)).items():
             if np.any(where):

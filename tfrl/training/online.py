@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Experience, bytes_of, experience_specs, require_memory
 from tfrl.envs.compiled.simulator import Simulator
-from tfrl.envs.goals import Goals
+from tfrl.envs.goals import ACHIEVED, DESIRED, Goals
 from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
@@ -198,6 +198,8 @@ class ReplayLoop(OnlineLoop):
         self._fuses_updates = False
         if self.replay.hindsight:
             self._goals = Goals(envs.find, learner.spaces, self.in_graph)
+            specs = self.collector.specs
+            self._places = tf.nest.pack_sequence_as(specs, range(len(tf.nest.flatten(specs))))
         if self._goals and execution.xla and not self.in_graph:
             # XLA cannot call the environment's `compute_reward`, so it gets the rest in parts.
             self.execution, self._fuses_updates = Execution(fusing=True), True
@@ -219,10 +221,7 @@ class ReplayLoop(OnlineLoop):
                 # The lost worker's last step is already stored.
                 self.replay.storage.end_episodes()
         if self._goals:
-            rollout = self.collector.rollout(columns)
-            if rollout.valid.any():
-                real = tf.nest.map_structure(lambda column: column[rollout.valid], rollout)
-                self._goals.check(real, "The environment gave")
+            self._goals.check(self._real_steps(columns), "The environment gave")
         return columns
 
     def run(self, until: int, most_iterations: int) -> int:
@@ -260,6 +259,20 @@ class ReplayLoop(OnlineLoop):
     def _faults_in(self, simulator: Simulator, rollout: Experience) -> dict[str, tf.Tensor]:
         of_goals = self._goals.faults(control.merge_leading_axes(rollout)) if self._goals else {}
         return super()._faults_in(simulator, rollout) | of_goals
+
+    def _real_steps(self, columns: list[np.ndarray]) -> Experience:
+        """What `Goals` reads of a rollout's valid steps. `tf.nest` would be slow for each one."""
+        at = self._places
+
+        def take(place: int) -> np.ndarray:
+            return columns[place][columns[at.valid]]
+
+        seen, reached = (
+            {name: take(places[name]) for name in (ACHIEVED, DESIRED)}
+            for places in (at.observation, at.next_observation)
+        )
+        flags = take(at.terminated), take(at.truncated)
+        return Experience(seen, (), take(at.reward), *flags, reached, take(at.valid))
 
     def _contents(self) -> object:
         """What changes when steps come from a log or a checkpoint, and not from this loop."""
