@@ -1,4 +1,4 @@
-"""Environments for the tests of tfrl/envs. Workers import this, so it loads no TensorFlow."""
+"""Environments for the tests of tfrl/envs."""
 
 import os
 import signal
