@@ -40,10 +40,10 @@ def alternatives(kind: Any) -> tuple[Any, ...]:
 def with_schedules(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Undo `to_dict` and import nothing: a schedule is one of Keras's, or is registered there."""
 
-    def schedule(value: Mapping[str, Any]) -> Schedule:
-        kind = keras.saving.get_registered_object(str(value.get("registered_name")))
+    def schedule(value: Mapping[str, Any]) -> Any:
+        kind: Any = keras.saving.get_registered_object(str(value.get("registered_name")))
         kind = kind or getattr(keras.optimizers.schedules, str(value.get("class_name")), None)
-        if not (isinstance(kind, type) and issubclass(kind, Schedule)):
+        if Schedule not in getattr(kind, "__mro__", ()):
             raise InputError(f"{value.get('class_name')!r} is no schedule that Keras knows.")
         return kind.from_config(value["config"])
 

@@ -127,6 +127,6 @@ def test_no_string_of_the_library_holds_a_flag(package):
     assert strings
     # A whole command, to be pasted into a shell, keeps its flags.
     strings = [text for text in strings if "python -m apps." not in text]
-    # One builds such commands, and the other is Matplotlib's dashed line.
-    allowed = ["--", "--"] if package == "sweeps" else []
+    # `command_line` builds such commands, and Matplotlib names its dashed line so.
+    allowed = {"runs": ["--", "--"], "sweeps": ["--"]}.get(package, [])
     assert [text for text in strings if re.search(r"--([a-z]|$)", text)] == allowed

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from tfrl.envs.ids import explain
 from tfrl.envs.making import EnvConfig, open_bridge
@@ -57,7 +58,7 @@ def record(policy: Policy, env: EnvConfig, path: Path, seed: int = SCORING_SEED)
         if path.suffix.lower() == ".gif":
             # Through memory, since Pillow's writer tries a failed write again as it is collected.
             frames: list[Any] = []
-            play(policy, bridge, 1, seed, lambda: frames.append(bridge.first.render().copy()))
+            play(policy, bridge, 1, seed, lambda: frames.append(np.array(bridge.first.render())))
             options = {"duration": 1000 / rate, "loop": 0, "comment": files.SIGNATURE}
             draft.write_bytes(imageio.mimwrite("<bytes>", frames, format="GIF", **options))
             return
