@@ -343,7 +343,7 @@ class Agent(Algorithm):
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         inputs |= {"state": tf.zeros([rows, self.state_size])}
         inputs |= {MASK: tf.ones([rows, self.spaces.actions.width], tf.bool)}
-        return self.serve(inputs)["action"]
+        return self.spaces.actions.unflatten(self.serve(inputs))
 
     def make_train_function(self, force: bool = False) -> None:
         self.train_function = self.trainer.schedule.train_function

@@ -33,6 +33,8 @@ class Algorithm(keras.Model):
     config_class: ClassVar[type[AgentConfig]] = AgentConfig
     # Whether `decide` uses its seeds, so that there is a `sample` signature.
     stochastic: ClassVar[bool] = True
+    # Whether it takes a Dict or Tuple of actions that holds both choices and amounts.
+    mixes_actions: ClassVar[bool] = False
     config: Any
     bodies: dict[str, keras.Model]
     torsos: Mapping[str, keras.Model]
@@ -146,7 +148,7 @@ class Algorithm(keras.Model):
             self.spaces.with_mask(inputs), inputs.get("state"), inputs.get("seed")
         )
         outputs = {
-            "action": self.spaces.actions.to_env(decision.action),
+            **self.spaces.actions.flatten(self.spaces.actions.to_env(decision.action)),
             "state": decision.state if self.state_size else None,
             "probabilities": decision.probabilities,
         }
@@ -167,6 +169,11 @@ class Algorithm(keras.Model):
             # Keras keeps the parts from that attempt, and would save them in the new ones' place.
             raise InputError("An earlier attempt to build this agent failed. Make a new agent.")
         config = self.config
+        if spaces.actions.mixed and not self.mixes_actions:
+            raise InputError(
+                f"{type(self).__name__} cannot mix choices and amounts, as {spaces.action} does. "
+                "Try PPO, or for a log BC."
+            )
         self.spaces = spaces
         self.factory = NetworkFactory(
             config, spaces, self.bodies, self.torsos, self.observation_keys

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from tfrl.agent.algorithm import Algorithm
 from tfrl.errors import InputError
 from tfrl.networks import backend
 from tfrl.runtime import devices
-from tfrl.spaces.leaves import bounds
+from tfrl.spaces.leaves import bounds, shape_of
 from tfrl.spaces.spaces import MASK, Observation
 
 _BATCH_SIZE = 1024
@@ -63,18 +64,23 @@ def _is_allowed(agent: Algorithm, seen: Observation, actions: tf.Tensor) -> tf.T
 
 
 def _with_actions(agent: Algorithm, inputs: _Inputs, actions: ArrayLike) -> _Inputs:
-    codec, given = agent.spaces.actions, np.asarray(actions)
-    shape = (len(next(iter(inputs.values()))), *codec.space.shape)
-    if given.shape != shape or given.dtype.kind not in "biuf":
-        raise InputError(f"Expected `actions` to be numbers of shape {shape}, got {given.shape}.")
-    low, high = bounds(codec.space)
-    slack = 0 if codec.discrete else 1e-6 * (high - low)
-    inside = (given >= low - slack) & (given <= high + slack)
-    if codec.discrete:
-        inside &= given % 1 == 0
-    if not inside.all():
-        raise InputError(f"`actions` holds {given[~inside][0]}, which is outside {codec.space}.")
-    return {**inputs, "action": codec.from_env(given).numpy()}
+    codec, rows = agent.spaces.actions, len(next(iter(inputs.values())))
+    try:
+        parts = {name: np.asarray(part) for name, part in codec.flatten(actions).items()}
+    except (LookupError, TypeError) as error:
+        raise InputError(f"Expected `actions` in {codec.space}: {error!r}") from error
+    for name, given in parts.items():
+        leaf = codec.leaves[name]
+        if given.shape != (shape := (rows, *shape_of(leaf))) or given.dtype.kind not in "biuf":
+            raise InputError(
+                f"Expected `actions` to be numbers of shape {shape}, got {given.shape}."
+            )
+        low, high = bounds(leaf)
+        slack = 1e-6 * (high - low) if isinstance(leaf, Box) else 0
+        inside = (given >= low - slack) & (given <= high + slack)
+        if not (inside := inside & (isinstance(leaf, Box) | (given % 1 == 0))).all():
+            raise InputError(f"`actions` holds {given[~inside][0]}, which is outside {leaf}.")
+    return {**inputs, "action": codec.from_env(codec.unflatten(parts)).numpy()}
 
 
 def _in_batches(

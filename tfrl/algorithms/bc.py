@@ -34,7 +34,7 @@ class BC(OfflineAgent):
 
     config_class = BCConfig
     config: BCConfig
-    needs_rewards = False
+    needs_rewards, mixes_actions = False, True
 
     def build_networks(self) -> list[Network]:
         self.actor = Actor(

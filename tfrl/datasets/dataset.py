@@ -50,7 +50,7 @@ class Dataset:
     """
 
     observations: Nested
-    actions: np.ndarray
+    actions: Nested
     rewards: np.ndarray
     next_observations: Nested
     terminated: np.ndarray
@@ -66,7 +66,7 @@ class Dataset:
     notes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        check_action_space(self.action_space)
+        leaves(self.action_space, role="action")
         count = len(np.atleast_1d(self.rewards))
         if count == 0:
             raise InputError("the dataset has no transitions")
@@ -107,8 +107,8 @@ class Dataset:
             if self.next_action_masks is not None:
                 raise InputError("`next_action_masks` needs `action_masks`")
             return
-        if isinstance(self.action_space, spaces.Box):
-            raise InputError("only discrete actions can be masked, and these are continuous")
+        if isinstance(self.action_space, spaces.Box | spaces.Dict | spaces.Tuple):
+            raise InputError(f"only discrete actions can be masked, and not {self.action_space}")
         counts = count_choices(self.action_space)
         flags = spaces.MultiBinary(int(counts.sum()))
         masks = _checked("action_masks", self.action_masks, flags, len(self)).astype(bool)
@@ -136,9 +136,14 @@ class Dataset:
     def describe(self) -> str:
         """What the dataset holds and how it was read, a fact a line."""
         used = [f"{role}={abbreviate(names, '+')}" for role, names in (self.columns or {}).items()]
-        low, high = self.actions.min(axis=0), self.actions.max(axis=0)
-        ranges = [f"{a:g} to {b:g}" for a, b in zip(low.flat, high.flat, strict=True)]
-        kind = "continuous" if isinstance(self.action_space, spaces.Box) else "discrete"
+        parts = {keys: pick(self.actions, keys) for keys in leaves(self.action_space)}
+        ranges = [
+            f"{low:g} to {high:g}"
+            for part in parts.values()
+            for low, high in zip(part.min(axis=0).flat, part.max(axis=0).flat, strict=True)
+        ]
+        kinds = (isinstance(leaf, spaces.Box) for leaf in leaves(self.action_space).values())
+        kind = " and ".join(sorted({"continuous" if is_box else "discrete" for is_box in kinds}))
         facts = [
             ("columns", ", ".join(used)),
             ("episodes", f"{len(self.episode_returns):,}"),
@@ -163,14 +168,10 @@ class Dataset:
         ]
 
 
-def check_action_space(space: spaces.Space) -> None:
-    if not isinstance(space, LeafSpace):
-        raise InputError(f"a dataset cannot hold the actions of a {type(space).__name__} space")
-
-
 def check_probabilities(name: str, chances: np.ndarray, space: spaces.Space) -> None:
     """A Box's are densities, which may pass 1."""
-    largest = np.finfo(np.float64).max if isinstance(space, spaces.Box) else 1 + 1e-5
+    has_box = any(isinstance(leaf, spaces.Box) for leaf in leaves(space).values())
+    largest = np.finfo(np.float64).max if has_box else 1 + 1e-5
     if (wrong := ~((chances > 0) & (chances <= largest))).any():
         problem = f"{chances[wrong][0]:g} cannot be the probability of an action that was taken"
         raise RowError(name, wrong.argmax(), problem)

@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium
 import pandas as pd
 
-from tfrl.datasets.dataset import Dataset, check_action_space
+from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.formats import files, minari, records
 from tfrl.datasets.table.roles import is_wanted, parse_columns
 from tfrl.datasets.table.spaces import ActionRange, LoadOptions
@@ -20,6 +20,7 @@ from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.layers import action_space_of
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
+from tfrl.spaces.leaves import leaves
 from tfrl.spaces.spaces import Spaces
 
 
@@ -70,7 +71,7 @@ def load_dataset(
     options = LoadOptions(max_episode_steps, action_type, action_range, step_gaps)
     if env is not None:
         with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
-            check_action_space(actions := action_space_of(made))
+            leaves(actions := action_space_of(made), role="action")
             options = dataclasses.replace(
                 options,
                 observation_space=made.observation_space,

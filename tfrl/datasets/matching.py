@@ -93,8 +93,9 @@ def check_batch(batch: Mapping[str, Nested], spaces: Spaces) -> None:
             except (LookupError, TypeError) as error:
                 raise InputError(f"The agent needs {what}, which is missing.") from error
             _require_held(what, values, leaf)
-    _require_held("the stream's action", batch["actions"], spaces.actions.space)
-    require_near_bounds(batch["actions"], spaces.actions.space)
+    for name, values in spaces.actions.flatten(batch["actions"]).items():
+        _require_held(f"the stream's {name}", values, spaces.actions.leaves[name])
+        require_near_bounds(values, spaces.actions.leaves[name])
     if not np.isfinite(batch["rewards"]).all():
         raise InputError("The stream holds a reward that is not finite.")
 
@@ -128,19 +129,27 @@ def _observations(batch: Nested, ours: Spaces, theirs: Spaces) -> Nested:
     return assemble(ours.observation, arrays)
 
 
-def _actions(actions: np.ndarray, ours: Spaces, theirs: Spaces, order: list[int] | None) -> Nested:
-    mine, other = ours.actions.space, theirs.actions.space
+def _actions(actions: Nested, ours: Spaces, theirs: Spaces, order: list[int] | None) -> Nested:
+    mine, others = ours.actions.leaves, theirs.actions.leaves
+    if mine.keys() != others.keys():
+        raise InputError(f"The agent acts in {ours.action}, not {theirs.action}.")
+    parts = theirs.actions.flatten(actions).items()
+    return ours.actions.unflatten({k: _part(rows, mine[k], others[k], order) for k, rows in parts})
+
+
+def _part(
+    actions: np.ndarray, mine: LeafSpace, other: LeafSpace, order: list[int] | None
+) -> Nested:
     refusal = InputError(f"The agent acts in {mine}, not {other}.")
-    if ours.actions.discrete != theirs.actions.discrete or mine.shape != other.shape:
+    if isinstance(mine, Box) != isinstance(other, Box) or mine.shape != other.shape:
         raise refusal
     actions = actions if order is None else actions[:, order]
-    if ours.actions.discrete:
+    if not (isinstance(mine, Box) and isinstance(other, Box)):
         labels = labels_by_part(other)
         labels = [labels[part] for part in order] if labels and order else labels
         actions = _relabelled("action", actions, labels_by_part(mine), labels)
         _require_held("the log's action", actions, mine)
         return actions
-    assert isinstance(mine, Box) and isinstance(other, Box)
     if order is not None:
         other = Box(other.low[order], other.high[order], dtype=other.low.dtype.type)
     # A log's bounds may be only the range of what it happened to hold, so they need not be equal.
@@ -222,7 +231,7 @@ def column_order(role: str, ours: Spaces, theirs: Spaces) -> list[int] | None:
 
 def _vector_columns(role: str, spaces: Spaces) -> list[str]:
     """The columns, less those that are a Dict's keys and so are already matched by name."""
-    paths = leaves(spaces.observation) if role == "observations" else ()
+    paths = leaves(spaces.observation if role == "observations" else spaces.action)
     keys = {_meaning(str(path[-1])) for path in paths if path}
     return [name for name in spaces.columns.get(role, ()) if _meaning(name) not in keys]
 

@@ -45,7 +45,7 @@ class ActionHead(Head):
 
     def targets(self, actions: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """The loss's y_true for a policy's `actions`, weighted by `advantages` [B]."""
-        return tf.concat([actions, advantages[:, None]], axis=-1)
+        return tf.concat([self.actions.encode(actions), advantages[:, None]], axis=-1)
 
     def get_config(self) -> dict[str, Any]:
         return {"action_space": space_to_config(self.actions.space)}
@@ -92,11 +92,25 @@ class GaussianHead(BoxHead):
     def __init__(self, space: gymnasium.Space, activation: str | None, log_std: float) -> None:
         super().__init__(space, activation)
         start = keras.initializers.Constant(log_std)
-        self.log_std = self.add_weight(shape=[self.units], initializer=start, name="log_std")
+        self.log_std = self.add_weight(
+            shape=[self.actions.amounts], initializer=start, name="log_std"
+        )
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
         mean = tf.tanh(outputs) if self.activation == "tanh" else outputs
         return distributions.Gaussian(mean, self.log_std + tf.zeros_like(outputs))
+
+
+class JointHead(GaussianHead):
+    """For an action with choices and amounts: the logits, and then the means."""
+
+    def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
+        logits, means = tf.split(outputs, [sum(self.actions.choices), self.actions.amounts], -1)
+        choices = distributions.Categorical(logits, self.actions.choices, mask)
+        return distributions.Joint(choices, super().distribution(means))
+
+    def default_loss(self) -> keras.losses.Loss:
+        return losses.JointLogProbability(sum(self.actions.choices))
 
 
 class StateDependentHead(BoxHead):
@@ -142,14 +156,14 @@ def make_head(
         if head.actions.space != space:
             raise InputError(f"The head acts in {head.actions.space}, not in {space}.")
         return head
-    discrete = ActionCodec(space).discrete
+    codec = ActionCodec(space)
+    if head == "stochastic" and codec.discrete:
+        return CategoricalHead(space)
     if head == "stochastic":
-        return (
-            CategoricalHead(space) if discrete else GaussianHead(space, activation, initial_log_std)
-        )
-    if head == "state_dependent" and not discrete:
+        return (JointHead if codec.mixed else GaussianHead)(space, activation, initial_log_std)
+    if head == "state_dependent" and not codec.choices:
         return StateDependentHead(space, activation)
-    if head == "deterministic" and not discrete:
+    if head == "deterministic" and not codec.choices:
         return DeterministicHead(space, activation)
     raise InputError(
         'Expected as the head an ActionHead or "stochastic", or with Box actions '

@@ -163,6 +163,39 @@ class SquashedGaussian:
         return self.gaussian.log_probability(z) - tf.reduce_sum(tanh_log_jacobian(z), axis=-1)
 
 
+def split_action(actions: tf.Tensor, parts: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """[B, parts + D] -> the choices as int64, [B, parts], and the amounts, [B, D]."""
+    return tf.cast(actions[:, :parts], tf.int64), actions[:, parts:]
+
+
+class Joint:
+    """Choices and amounts that are drawn independently, and lie side by side in an action."""
+
+    def __init__(self, choices: Categorical, amounts: Gaussian) -> None:
+        self.choices, self.amounts = choices, amounts
+
+    def parameters(self) -> tf.Tensor:
+        return tf.concat([self.choices.parameters(), self.amounts.parameters()], axis=-1)
+
+    def mode(self) -> tf.Tensor:
+        return tf.concat([tf.cast(self.choices.mode(), tf.float32), self.amounts.mode()], axis=-1)
+
+    def sample(self, seeds: tf.Tensor) -> tf.Tensor:
+        first, second = noise.fork(seeds)
+        choices = tf.cast(self.choices.sample(first), tf.float32)
+        return tf.concat([choices, self.amounts.sample(second)], axis=-1)
+
+    def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        choices, amounts = split_action(actions, len(self.choices.sizes))
+        return self.choices.log_probability(choices) + self.amounts.log_probability(amounts)
+
+    def entropy(self) -> tf.Tensor:
+        return self.choices.entropy() + self.amounts.entropy()
+
+    def kl(self, other: Self) -> tf.Tensor:
+        return self.choices.kl(other.choices) + self.amounts.kl(other.amounts)
+
+
 class Deterministic:
     """A single action for each row, [..., D]."""
 

@@ -58,6 +58,31 @@ class GaussianLogDensity(keras.losses.Loss):
 
 
 @keras.saving.register_keras_serializable("tfrl")
+class JointLogProbability(keras.losses.Loss):
+    """The sum of the two losses above, for `width` one-hot choices followed by amounts.
+
+    y_true is the encoded action, with an optional last column that holds its advantage.
+    """
+
+    def __init__(self, width: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+
+    def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
+        (chosen, rest), (chances, gaussian) = (
+            tf.split(each, [self.width, -1], axis=-1) for each in (y_true, y_pred)
+        )
+        if 2 * rest.shape[-1] > gaussian.shape[-1]:
+            chosen *= rest[:, -1:]
+        return MaskedLogProbability().call(chosen, chances) + GaussianLogDensity().call(
+            rest, gaussian
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "width": self.width}
+
+
+@keras.saving.register_keras_serializable("tfrl")
 class CrossEntropy(keras.losses.Loss):
     """-mean(sum(y_true log y_pred)), for two distributions over the last axis."""
 

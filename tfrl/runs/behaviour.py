@@ -55,7 +55,7 @@ def probability(
     samples: bool,
 ) -> float:
     """Of `action`, after the policy gave `outputs` and `noise` was added; NaN if it is unknown."""
-    if not spaces.actions.discrete:
+    if spaces.actions.nested or not spaces.actions.discrete:
         if samples and not noise:
             return float(np.exp(np.float64(outputs.get("log_probability", [np.nan])[0])))
         noisy = noise and not samples
@@ -77,6 +77,8 @@ def _allowed(spaces: Spaces, observation: Observation) -> np.ndarray:
 
 def _widths(spaces: Spaces) -> np.ndarray | None:
     """Of a Box of floats. One of integers has no density."""
+    if spaces.actions.nested:
+        return None
     low, high = bounds(spaces.actions.space)
     return np.ravel(high.astype(np.float64) - low) if low.dtype.kind == "f" else None
 
@@ -106,6 +108,6 @@ class _WithProbabilities:
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> Outputs:
         outputs = self._sampling(inputs)
-        if outputs["action"].dtype.kind == "f":
+        if "action" not in outputs or outputs["action"].dtype.kind == "f":
             return outputs
         return self._greedy({name: inputs[name] for name in self._greedy.inputs}) | outputs

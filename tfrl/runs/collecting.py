@@ -11,8 +11,10 @@ from tfrl.batches.experience import bytes_of, experience_specs, require_memory
 from tfrl.datasets.dataset import Dataset, choice_places
 from tfrl.envs.making import Env, open_bridge
 from tfrl.envs.python.bridge import Bridge
+from tfrl.errors import InputError
 from tfrl.runs import behaviour
 from tfrl.runtime import devices
+from tfrl.spaces.leaves import shape_of
 from tfrl.spaces.spaces import MASK, Spaces
 from tfrl.training.evaluation import Player, Policy
 
@@ -25,12 +27,12 @@ class RandomPolicy:
         spaces.action.seed(seed)
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        space, mask = self._spaces.action, None
+        space, mask, codec = self._spaces.action, None, self._spaces.actions
         if MASK in inputs and inputs[MASK].any():
             ends = np.cumsum(self._spaces.actions.choices)[:-1]
             parts = tuple(np.split(inputs[MASK][0].astype(np.int8), ends))
             mask = parts if space.shape else parts[0]
-        return {"action": np.asarray(space.sample(mask))[None]}
+        return {k: np.asarray(part)[None] for k, part in codec.flatten(space.sample(mask)).items()}
 
 
 @devices.full_precision()
@@ -44,6 +46,8 @@ def collect(
     """
     with contextlib.closing(open_bridge(env, 1)) as bridge:
         spaces, random = bridge.spaces, RandomPolicy(bridge.spaces, seed)
+        if noise and spaces.actions.nested:
+            raise InputError("`noise` is for a Box or a discrete action. Use `sample` instead.")
         remembering = _RememberingPolicy(policy or random)
         player = Player(remembering, bridge, seed)
         generator, episodes = np.random.default_rng([seed, 1]), 0
@@ -53,7 +57,7 @@ def collect(
             observation, action = player.observation, player.choose()
             wholly_random = int((episodes + 1) * random_share) > int(episodes * random_share)
             if wholly_random or (spaces.actions.discrete and generator.random() < noise):
-                action = random(observation)["action"]
+                action = spaces.actions.unflatten(random(observation))
             elif noise and not spaces.actions.discrete:
                 action = _with_noise(action, spaces.action, noise, generator)
             if wholly_random or policy is None:
@@ -141,6 +145,9 @@ def _empty_columns(bridge: Bridge, steps: int) -> list[Any]:
         specs = spaces.specs(steps).items()
         return {name: np.empty(spec.shape, spec.dtype.as_numpy_dtype) for name, spec in specs}
 
-    actions = np.empty((steps, *spaces.actions.space.shape), spaces.action.dtype)
+    parts = spaces.actions.leaves.items()
+    actions = spaces.actions.unflatten(
+        {name: np.empty((steps, *shape_of(leaf)), leaf.dtype) for name, leaf in parts}
+    )
     rewards, flags = np.empty(steps, np.float32), np.empty((2, steps), bool)
     return [observations(), actions, rewards, observations(), *flags, np.empty(steps)]

@@ -77,10 +77,9 @@ class Controller:
             policy({name: values[first : first + batch_size] for name, values in inputs.items()})
             for first in range(0, max(len(next(iter(inputs.values()))), 1), batch_size)
         ]
-        actions = np.concatenate([part["action"] for part in parts])
-        if "state" in inputs:
-            return actions, np.concatenate([part["state"] for part in parts])
-        return actions
+        outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        actions = self._agent.spaces.actions.unflatten(outputs)
+        return (actions, outputs["state"]) if "state" in inputs else actions
 
     def act(self, observation: Nested, mask: ArrayLike | None, sample: bool) -> Any:
         policy = self.policy(sample)
@@ -90,7 +89,7 @@ class Controller:
             inputs["seed"] = self._random.integers(2**63, size=1)
         outputs = policy(inputs)
         self._state = outputs.get("state")
-        return outputs["action"][0]
+        return self._agent.spaces.actions.unflatten({k: rows[0] for k, rows in outputs.items()})
 
     def reset(self) -> None:
         self._state = None

@@ -21,7 +21,7 @@ Nested: TypeAlias = Any
 
 
 def leaves(
-    space: Space, *, sort_keys: bool = False, within: KeyPath = ()
+    space: Space, *, sort_keys: bool = False, within: KeyPath = (), role: str = "observation"
 ) -> dict[KeyPath, LeafSpace]:
     """The leaves of `space` by path, in its own order or with each Dict's keys sorted."""
     parts: Iterable[tuple[str | int, Space]]
@@ -34,13 +34,16 @@ def leaves(
         parts = enumerate(space.spaces)
     else:
         raise InputError(
-            "Observations must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple "
-            f"of these, not {type(space).__name__}. {_remedy(space, within)}"
+            f"{role.capitalize()}s must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or "
+            f"Tuple of these, not {type(space).__name__}. "
+            + _remedy(space, within if role == "observation" else ())
         )
     return {
         path: leaf
         for key, part in parts
-        for path, leaf in leaves(part, sort_keys=sort_keys, within=(*within, key)).items()
+        for path, leaf in leaves(
+            part, sort_keys=sort_keys, within=(*within, key), role=role
+        ).items()
     }
 
 
@@ -58,13 +61,16 @@ def written(path: KeyPath) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def input_name(path: KeyPath) -> str:
-    """A leaf's name among the SavedModel's inputs."""
-    return re.sub(r"\W", "_", "_".join(map(str, ("observation", *path))), flags=re.ASCII)
+def input_name(path: KeyPath, role: str = "observation") -> str:
+    """A leaf's name among the SavedModel's inputs, or for an action among its outputs."""
+    return re.sub(r"\W", "_", "_".join(map(str, (role, *path))), flags=re.ASCII)
 
 
 def choices_of(space: Space) -> tuple[int, ...]:
     """How many choices each part of a discrete space has. Any other space has no such part."""
+    if isinstance(space, Dict | Tuple):
+        parts = leaves(space, sort_keys=True, role="action").values()
+        return tuple(count for part in parts for count in choices_of(part))
     if isinstance(space, Discrete):
         return (int(space.n),)
     if isinstance(space, MultiDiscrete):

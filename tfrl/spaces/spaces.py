@@ -98,8 +98,8 @@ class Spaces:
             raise InputError(f"Two observation keys give the same input name, among {paths}.")
         if not paths:
             raise InputError("The observation space is empty.")
-        if self.masked and not self.actions.discrete:
-            raise InputError("Only discrete actions can be masked.")
+        if self.masked and (self.actions.nested or not self.actions.discrete):
+            raise InputError(f"Only discrete actions can be masked, and not {self.action}.")
 
     @functools.cached_property
     def actions(self) -> ActionCodec:
@@ -122,7 +122,7 @@ class Spaces:
     def mask_leaves(self) -> list[str]:
         """The leaves under the observation's key for a mask, if actions are discrete."""
         paths = [path for path in leaves(self.observation) if path[:1] == (MASK,)]
-        return list(map(input_name, paths)) if paths and self.actions.discrete else []
+        return list(map(input_name, paths)) if paths and self.actions.choices else []
 
     @functools.cached_property
     def _mask_frames(self) -> int:
@@ -205,7 +205,10 @@ class Spaces:
                 f"The agent observes {self.observation}, not {other.observation}. Check "
                 "that `wrappers` and `frame_stack` are those that it was trained with."
             )
-        if not _same_actions(self.action, other.action, wider_actions):
+        ours, theirs = self.actions.leaves, other.actions.leaves
+        if ours.keys() != theirs.keys() or not all(
+            _same_actions(leaf, theirs[name], wider_actions) for name, leaf in ours.items()
+        ):
             raise InputError(f"The agent acts in {self.action}, not {other.action}.")
         if self.given.masked and not other.masked:
             raise InputError(f'The agent needs info["{MASK}"], which is not given here.')

@@ -196,12 +196,14 @@ class BridgeCollector:
         quota, finished = self._quota, np.zeros(self._bridge.num_envs, int)
         if quota:
             self.restart()
+        codec = self._learner.spaces.actions
         columns = [np.zeros(shape, dtype) for shape, dtype in self._layouts]
         for time in range(self._steps):
             seen = [self._observation[name] for name in self._names]
-            action, env_action, *more = self._act(*seen, *self._memory)
+            action, *more = self._act(*seen, *self._memory)
+            parts, more = dict(zip(codec.leaves, more, strict=False)), more[len(codec.leaves) :]
             memory, extras = more[: len(self._memory)], more[len(self._memory) :]
-            outcome = self._bridge.step(env_action)
+            outcome = self._bridge.step(codec.unflatten(parts))
             reached = [outcome.next_observation[name] for name in self._names]
             flags = (outcome.reward, outcome.terminated, outcome.truncated)
             info = self._info_values(outcome) if self._keys else ()
@@ -243,14 +245,14 @@ class BridgeCollector:
         return values
 
     def _choose(self, *arrays: tf.Tensor) -> list[tf.Tensor]:
-        learner, rows = self._learner, self._bridge.num_envs
+        learner, rows, codec = self._learner, self._bridge.num_envs, self._learner.spaces.actions
         observation = dict(zip(self._names, arrays, strict=False))
         memory = arrays[-1] if learner.exploration_size else tf.zeros([rows, 0])
         seeds = control.fused(lambda: learner.seeds.rows(rows))
         decision = learner.explore(observation, memory, seeds)
         return [
             decision.action,
-            learner.spaces.actions.to_env(decision.action),
+            *codec.flatten(codec.to_env(decision.action)).values(),
             *([decision.state] if learner.exploration_size else []),
             *tf.nest.flatten(dict(decision.extras)),
         ]

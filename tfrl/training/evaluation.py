@@ -14,6 +14,7 @@ from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
+from tfrl.spaces.leaves import Nested, choices_of
 from tfrl.spaces.spaces import MASK, Observation
 
 SCORING_SEED = 10_000
@@ -88,7 +89,7 @@ class Player:
             shape = (self.bridge.num_envs, self.policy.inputs["state"].shape[1])
             self._state = {"state": np.zeros(shape, np.float32)}
 
-    def choose(self) -> np.ndarray:
+    def choose(self) -> Nested:
         inputs = {name: self.observation[name] for name in self._names} | self._state
         if "seed" in self.policy.inputs:
             inputs["seed"] = self._random.integers(2**63, size=self.bridge.num_envs)
@@ -101,9 +102,12 @@ class Player:
             if not np.take_along_axis(self.observation[MASK], places, axis=1).all():
                 warn_of_ignored_mask()
                 self._may_disobey = False
-        return outputs["action"].astype(self.bridge.spaces.action.dtype, copy=False)
+        codec = self.bridge.spaces.actions
+        return codec.unflatten(
+            {k: np.asarray(outputs[k], v.dtype) for k, v in codec.leaves.items()}
+        )
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         outcome = self.bridge.step(actions, running)
         self.observation = outcome.observation
         for state in self._state.values():
@@ -111,11 +115,21 @@ class Player:
         return outcome
 
     def _check_fit(self, outputs: dict[str, np.ndarray]) -> None:
-        actions, codec = outputs["action"], self.bridge.spaces.actions
+        codec = self.bridge.spaces.actions
         choices = outputs["probabilities"].shape[1] if "probabilities" in outputs else codec.width
-        continuous = np.issubdtype(actions.dtype, np.floating) and codec.discrete
-        if actions.shape[1:] != codec.space.shape or choices != codec.width or continuous:
-            raise InputError(f"The policy's actions, like {actions[0]}, do not fit {codec.space}.")
+        first = {name: rows[0] for name, rows in outputs.items() if name.startswith("action")}
+        fits = (
+            choices == codec.width
+            and first.keys() == codec.leaves.keys()
+            and all(
+                first[name].shape == leaf.shape
+                and not (choices_of(leaf) and first[name].dtype.kind == "f")
+                for name, leaf in codec.leaves.items()
+            )
+        )
+        if not fits:
+            like = ", ".join(map(str, first.values()))
+            raise InputError(f"The policy's actions, like {like}, do not fit {codec.space}.")
         self._checked = True
 
 

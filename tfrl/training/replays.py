@@ -153,12 +153,14 @@ def _probe(envs: Simulator | Bridge) -> _Pairs:
     world, seen = envs.reset(seeds[0]) if isinstance(envs, Simulator) else (None, envs.reset(0))
     for seed in seeds:
         action = noise.uniform(noise.split(seed, rows), codec.width, -1.0, 1.0)
-        if codec.discrete:
-            action = distributions.Categorical(action, codec.choices, seen.get(MASK)).mode()
+        if codec.choices:
+            logits, amounts = tf.split(action, [sum(codec.choices), codec.amounts], axis=-1)
+            choices = distributions.Categorical(logits, codec.choices, seen.get(MASK)).mode()
+            action = tf.concat([tf.cast(choices, tf.float32), amounts], axis=-1)
         if isinstance(envs, Simulator):
             world, outcome = envs.step(world, codec.to_env(action), seed)
         else:
-            outcome = envs.step(codec.to_env(action).numpy())
+            outcome = envs.step(tf.nest.map_structure(np.asarray, codec.to_env(action)))
         pairs.append(control.take((seen, outcome.next_observation), np.flatnonzero(outcome.valid)))
         seen = outcome.observation
     return tf.nest.map_structure(lambda *steps: np.concatenate(steps), *pairs)

@@ -90,7 +90,9 @@ class CompiledEpisodes:
             time: tf.Tensor, world: Nested, inputs: Observation, running: tf.Tensor, sums: tf.Tensor
         ) -> Nested:
             outputs = self._learner.serve(inputs)
-            world, outcome = simulator.advance(world, outputs["action"], seeds[time + 1])
+            world, outcome = simulator.advance(
+                world, simulator.spaces.actions.unflatten(outputs), seeds[time + 1]
+            )
             gains = tf.stack([outcome.reward, tf.ones_like(outcome.reward)])
             sums += tf.cast(tf.where(running, gains, 0.0), tf.float64)
             if self._info:

@@ -62,6 +62,7 @@ class OnPolicyAgent(Agent):
     """
 
     config_class: ClassVar[type[AgentConfig]] = RolloutConfig
+    mixes_actions = True
     actor: Actor
     critic: Critic
     _memories: Memories | None = None

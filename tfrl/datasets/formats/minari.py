@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
-from tfrl.datasets.dataset import Dataset, any_in_row, check_action_space
+from tfrl.datasets.dataset import Dataset, any_in_row
 from tfrl.datasets.formats.arrays import new_hdf5
 from tfrl.datasets.metadata import METADATA, read_metadata, write_metadata
 from tfrl.datasets.table.spaces import LoadOptions, all_labels, check_scale, fit_actions
@@ -57,8 +57,7 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
             json_text.parse(fields.get(key) or "{}")  # Minari would parse them at any depth.
         source = require_minari().MinariDataset(folder)
         observation_space, action_space = source.observation_space, source.action_space
-        check_action_space(action_space)
-        parts = [*leaves(observation_space).values(), action_space]
+        parts = [*leaves(observation_space).values(), *leaves(action_space, role="action").values()]
         step_size = sum(flat_size(leaf) * np.dtype(leaf.dtype).itemsize for leaf in parts)
         rows = source.total_steps + source.total_episodes
         check_memory(folder, rows * step_size, rows)
@@ -122,7 +121,7 @@ def _episode(dataset: Dataset, rows: slice) -> dict[str, Nested]:
     seen = dataset.observations, dataset.next_observations
     return {
         "observations": map_leaves(with_final, dataset.observation_space, *seen),
-        "actions": dataset.actions[rows],
+        "actions": map_leaves(lambda part: part[rows], dataset.action_space, dataset.actions),
         "rewards": dataset.rewards[rows],
         "terminations": dataset.terminated[rows],
         "truncations": dataset.truncated[rows],
@@ -160,9 +159,10 @@ def _join(
         raise InputError("the dataset has no steps")
     for episode in episodes:
         counts = {len(pick(episode.observations, keys)) for keys in leaves(stored)}
-        if counts != {len(episode) + 1} or len(episode.actions) != len(episode):
+        taken = {len(pick(episode.actions, keys)) for keys in leaves(stored_actions)}
+        if counts != {len(episode) + 1} or taken != {len(episode)}:
             raise InputError(
-                f"episode {episode.id} has {len(episode)} rewards, {len(episode.actions)} actions "
+                f"episode {episode.id} has {len(episode)} rewards, {min(taken)} actions "
                 f"and {min(counts)} observations; Minari stores one more observation than steps"
             )
     space = options.observation_space or stored
@@ -182,7 +182,13 @@ def _join(
             return None
         return np.concatenate([array[part] for array in arrays])
 
-    current, actions = observations(before), np.concatenate([each.actions for each in episodes])
+    if (
+        leaves(wanted := options.action_space or stored_actions).keys()
+        != leaves(stored_actions).keys()
+    ):
+        raise InputError(f"actions are in {stored_actions}, but {options.source} gives {wanted}")
+    parts = (np.concatenate([pick(each.actions, at) for each in episodes]) for at in leaves(wanted))
+    current, actions = observations(before), np.hstack([a.reshape(len(a), -1) for a in parts])
     if space != stored:
         check_scale("observations", current, space, options.source)
     if (wrong := any_in_row(~np.isfinite(actions))).any():

@@ -5,11 +5,13 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import RowError, check_probabilities, choice_places, count_choices
 from tfrl.datasets.names import normalize
+from tfrl.datasets.table.observations import order_by_keys
 from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import PROBABILITY_ROLES
 from tfrl.datasets.table.spaces import fit_actions, is_integral, sorted_labels
 from tfrl.errors import InputError, argument
 from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
+from tfrl.spaces.leaves import map_leaves
 
 _GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_labels="left,right"`'
 
@@ -20,6 +22,9 @@ class Actions:
     def __init__(self, log: RoleColumns, stored: spaces.Space | None) -> None:
         """`stored` is the space that tfrl saved with the file."""
         self._log, self._known = log, log.options.action_space or stored
+        if isinstance(self._known, spaces.Dict):
+            order = order_by_keys(log, "actions", self._known)
+            log.columns["actions"] = [log.columns["actions"][place] for place in order]
         columns, steps = log.columns["actions"], ~log.final
         stated_type = log.table.parts[0].action_type
         if any(column.labels for column in columns):
@@ -37,15 +42,16 @@ class Actions:
                 if logged.shape[1] == 1:  # The mask also counts the actions that were never taken.
                     stored = spaces.Discrete(sum(each.width for each in log.columns["action_mask"]))
         self.space, actions, notes = fit_actions(logged, log.options, stored, stated_type)
-        self.values = actions[np.maximum(np.cumsum(steps) - 1, 0)]
+        filled = np.maximum(np.cumsum(steps) - 1, 0)
+        self.values = map_leaves(lambda part: part[filled], self.space, actions)
         log.notes += notes
 
     def mask(self, role: str) -> np.ndarray:
         """[rows, choices] bool. A final observation's row allows whatever it leaves empty."""
-        if isinstance(self.space, spaces.Box):
+        if isinstance(self.space, spaces.Box | spaces.Dict | spaces.Tuple):
             raise InputError(
-                f"{self._log.name(role)} is a mask, but the actions are continuous; leave it out "
-                f"by {argument('columns', f'{role}=')}"
+                f"{self._log.name(role)} is a mask, but the actions are continuous or nested; "
+                f"leave it out by {argument('columns', f'{role}=')}"
             )
         return self._by_choice(role) != 0
 
@@ -74,7 +80,7 @@ class Actions:
         if role == "action_log_probability":
             chances = np.exp(np.minimum(chances, 700))
         elif chances.shape[1] > 1:
-            if isinstance(self.space, spaces.Box):
+            if isinstance(self.space, spaces.Box | spaces.Dict | spaces.Tuple):
                 raise RowError(name, 0, "a continuous action has one density, not several")
             chances, counts = self._by_choice(role).astype(np.float64), count_choices(self.space)
             totals = np.add.reduceat(chances, np.cumsum(counts) - counts, axis=1)

@@ -25,7 +25,7 @@ def read_observations(
     given = log.options.observation_space
     source = "the file" if given is None else log.options.source
     if given is not None:
-        space, order = given, _order_by_keys(log, given)
+        space, order = given, order_by_keys(log, "observations", given)
     elif stored is not None:
         space, order = stored, list(range(len(current)))
     else:
@@ -72,9 +72,9 @@ def _infer_leaf(column: Column, following: Sequence[Column]) -> spaces.Space:
     return spaces.Box(-np.inf, np.inf, column.values.shape[1:] or (1,), np.float32)
 
 
-def _order_by_keys(log: RoleColumns, space: spaces.Space) -> list[int]:
+def order_by_keys(log: RoleColumns, role: str, space: spaces.Space) -> list[int]:
     """The columns in the order of a Dict's keys, where their names tell it."""
-    columns = log.columns["observations"]
+    columns = log.columns[role]
     listed, widths = list(range(len(columns))), [column.width for column in columns]
     sizes = {".".join(map(str, path)): flat_size(leaf) for path, leaf in leaves(space).items()}
     if not isinstance(space, spaces.Dict) or len(sizes) == 1 or sum(widths) != flat_size(space):
@@ -87,10 +87,10 @@ def _order_by_keys(log: RoleColumns, space: spaces.Space) -> list[int]:
         return sorted(listed, key=lambda i: keys.index(chosen[i]))
     in_turn = np.repeat(keys, list(sizes.values()))[np.cumsum(widths) - widths]
     if all(key in ("", turn) for key, turn in zip(named, in_turn, strict=True)):
-        log.notes.append(f"the columns of observations fill the keys {abbreviate(keys)}, in turn")
+        log.notes.append(f"the columns of {role} fill the keys {abbreviate(keys)}, in turn")
         return listed
     raise InputError(
-        f"the columns {log.name('observations')} do not match the keys that {log.options.source} "
+        f"the columns {log.name(role)} do not match the keys that {log.options.source} "
         f"gives, {abbreviate([f'{key} ({size})' for key, size in sizes.items()])}; list them in "
         'that order, as in `columns="observations=NAME+NAME"`, or name each after its key'
     )

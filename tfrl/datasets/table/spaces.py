@@ -67,7 +67,7 @@ def fit_actions(
     options: LoadOptions,
     stored: spaces.Space | None,
     stated_type: str | None = None,
-) -> tuple[spaces.Space, np.ndarray, list[str]]:
+) -> tuple[spaces.Space, Nested, list[str]]:
     """The space of N actions, the actions in it, and a note if any were clipped.
 
     `stored` and `stated_type` are what the file itself says of its actions.

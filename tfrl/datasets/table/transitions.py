@@ -77,7 +77,7 @@ def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
     try:
         return Dataset(
             observations=map_leaves(lambda array: array[rows], space, seen),
-            actions=actions.values[rows],
+            actions=map_leaves(lambda part: part[rows], actions.space, actions.values),
             rewards=rewards[rows],
             next_observations=map_leaves(lambda array: array[reached_in], space, reached),
             terminated=episodes.terminated[kept] | (episodes.terminated & final)[following],

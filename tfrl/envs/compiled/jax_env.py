@@ -76,7 +76,8 @@ class JaxEnv(TensorEnv):
     def step(
         self, state: Nested, action: tf.Tensor, seeds: tf.Tensor
     ) -> tuple[Nested, tf.Tensor, tf.Tensor]:
-        return self._step(state, tf.cast(action, self._action_dtype), tf.bitcast(seeds, tf.int32))
+        action = self._jax.tree.map(lambda a, like: tf.cast(a, like.dtype), action, self._action)
+        return self._step(state, action, tf.bitcast(seeds, tf.int32))
 
     def observe(self, state: Nested) -> Nested:
         return self._observe and self._observe(state)
@@ -111,9 +112,8 @@ class JaxEnv(TensorEnv):
     def _lay_out(self, reset: Callable[..., Tree], step: Callable[..., Tree]) -> None:
         """A loop needs one dtype for each leaf, though `reset` may give 0 and `step` 0.5."""
         jax = self._jax
-        self._action_dtype = jax.dtypes.canonicalize_dtype(self.action_space.dtype)
         key = jax.eval_shape(self._key, jax.ShapeDtypeStruct((2,), np.int32))
-        action = jax.ShapeDtypeStruct(self.action_space.shape, self._action_dtype)
+        self._action = action = jax.eval_shape(lambda part: part, self.action_space.sample())
         first = jax.eval_shape(reset, key)
         results = jax.eval_shape(step, first, action, key)
         if not isinstance(results, tuple | list) or len(results) != 3:

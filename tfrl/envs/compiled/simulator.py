@@ -150,8 +150,10 @@ class ScoringBridge(Bridge):
         self._going = np.ones(self.num_envs, bool)
         return self._seen
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
-        self._world, outcome = self._advance(self._world, tf.constant(actions), self._seeds())
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
+        self._world, outcome = self._advance(
+            self._world, tf.nest.map_structure(tf.constant, actions), self._seeds()
+        )
         reward, terminated, truncated, valid = (each.numpy() for each in outcome[:4])
         reward = np.where(self._going, reward, np.float32(0))
         checks.require_finite("reward", reward)

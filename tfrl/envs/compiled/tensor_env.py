@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs.stacking import Stacking
-from tfrl.spaces.leaves import MASK, Nested, input_name, leaves, pick
+from tfrl.spaces.leaves import MASK, Nested, assemble, input_name, leaves, pick
 
 
 class TensorEnv(abc.ABC):
@@ -118,7 +118,9 @@ class GymnasiumView(gymnasium.Env):
         return _first_row(self._show(self._state))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        actions = tf.constant(np.asarray(action, self.action_space.dtype)[None])
+        parts = leaves(self.action_space).items()
+        rows = (tf.constant(np.asarray(pick(action, at), leaf.dtype)[None]) for at, leaf in parts)
+        actions = assemble(self.action_space, rows)
         self._state, results = self._step(self._state, actions, self._seeds())
         observation, info, reward, terminated = _first_row(results)
         return observation, reward.item(), terminated.item(), False, info

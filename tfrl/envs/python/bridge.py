@@ -57,7 +57,7 @@ class Bridge(abc.ABC):
         """Start new episodes. Environment i is seeded with `seed` + i."""
 
     @abc.abstractmethod
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         """Environments that are not `running` may be left alone, and their rows mean nothing."""
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
@@ -99,6 +99,7 @@ class CopyBridge(Bridge):
         self._runner, self._make, self._open = runner, make, make is not None
         self.replaces_workers = getattr(runner, "replaces_workers", False)
         self._columns = columns_of(runner.records)
+        self._actions = columns_of(runner.records["action"])
         self._reached, self._fresh = (columns_of(runner.records[k]) for k in ("reached", "fresh"))
         self._nearby = runner.envs[0] if isinstance(runner, Copies) else None
 
@@ -118,9 +119,10 @@ class CopyBridge(Bridge):
         self._runner.run("reset", seed)
         return self._checked({name: values.copy() for name, values in self._fresh.items()})
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         columns = self._columns
-        columns["action"][:] = actions
+        for name, part in self.spaces.actions.flatten(actions).items():
+            self._actions[name][:] = part
         columns["idle"][:] = running is not None and ~running
         self._runner.run("step")
         reward, terminated, truncated = (

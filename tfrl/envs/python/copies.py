@@ -18,7 +18,16 @@ from tfrl.envs.info import MOST_INFO_KEYS
 from tfrl.envs.layers import action_space_of
 from tfrl.envs.wrapper_kinds import WrapperKind, kinds_around
 from tfrl.errors import InputError
-from tfrl.spaces.leaves import MASK, Nested, choices_of, input_name, leaves, shape_of
+from tfrl.spaces.leaves import (
+    MASK,
+    LeafSpace,
+    Nested,
+    assemble,
+    choices_of,
+    input_name,
+    leaves,
+    shape_of,
+)
 
 MASK_METHOD = "action_masks"
 Maker = Callable[[], gymnasium.Env]
@@ -51,10 +60,12 @@ class EnvInterface:
         seen: list = [(input_name(path), leaf.dtype, shape_of(leaf)) for path, leaf in parts]
         if self.masked:
             seen.append((MASK, bool, (sum(choices_of(self.action_space)),)))
+        actions = leaves(self.action_space, role="action").items()
+        acted = [(input_name(path, "action"), leaf.dtype, shape_of(leaf)) for path, leaf in actions]
         flags = ("idle", "terminated", "truncated", "lost", "informed")
         fields: list = [
             ("info", np.float64, (2, MOST_INFO_KEYS)),
-            ("action", self.action_space.dtype, self.action_space.shape),
+            ("action", np.dtype(acted, align=True)),
             ("reward", np.float32),
             *((name, np.dtype(seen, align=True)) for name in ("reached", "fresh")),
             *((name, bool) for name in flags),
@@ -128,6 +139,8 @@ class Copies:
         ]
         # Looked up once, since indexing a record by name is slow beside a fast simulator's step.
         self._columns = columns_of(self.records)
+        self._action_space = interface.action_space
+        self._actions = list(columns_of(self.records["action"]).values())
         self._reached, self._fresh = (columns_of(self.records[k]) for k in ("reached", "fresh"))
         self._keys: Sequence[str] = ()
         self._row = 0
@@ -151,7 +164,10 @@ class Copies:
     def step(self) -> None:
         """Take the records' actions. A copy whose episode ends starts another."""
         columns = self._columns
-        actions, idle = columns["action"].copy(), columns["idle"].tolist()
+        parts, idle = [part.copy() for part in self._actions], columns["idle"].tolist()
+        space, actions = self._action_space, parts[0]
+        if not isinstance(space, LeafSpace):
+            actions = [assemble(space, row) for row in zip(*parts, strict=True)]
         rewards, terminations, truncations = (
             columns["reward"],
             columns["terminated"],

@@ -83,7 +83,7 @@ class VectorBridge(Bridge):
             spaces.observation, "The environment", self.num_envs
         )
         self._asks_for_masks = False
-        if spaces.actions.discrete:
+        if spaces.actions.choices:
             in_info = _column(self._reset_all(0)[1], MASK, self.num_envs)
             masked = any(mask is not None for mask in in_info)
             self._asks_for_masks = not masked and self._ask_for_masks() is not None
@@ -94,7 +94,7 @@ class VectorBridge(Bridge):
         self._resetting = np.zeros(self.num_envs, bool)
         return self._checked(self._read(*self._reset_all(seed)))
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         info: _Info
         try:
             raw, reward, terminated, truncated, info = self._envs.step(actions)
@@ -116,7 +116,7 @@ class VectorBridge(Bridge):
         elif ended.any():
             fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
             observation = self._checked(overlay(reached, ended, fresh))
-        may_be_late = self.spaces.actions.discrete and not self.spaces.masked
+        may_be_late = self.spaces.actions.choices and not self.spaces.masked
         may_be_late &= not isinstance(info, dict) or MASK in info
         if may_be_late and any(mask is not None for mask in _column(info, MASK, self.num_envs)):
             checks.refuse_late_mask(self.spaces.observation)
@@ -206,7 +206,7 @@ class StackedBridge(Bridge):
         self._stacks = self._stacking.start(np, self._inner.reset(seed))
         return self._stacks
 
-    def step(self, actions: np.ndarray, running: np.ndarray | None = None) -> StepResult:
+    def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         outcome = self._inner.step(actions, running)
         self._stacks = reached = self._stacking.push(np, self._stacks, outcome.next_observation)
         if (starts := outcome.terminated | outcome.truncated | ~outcome.valid).any():
