@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: run quick test lint bench scores
+.PHONY: run quick test lint docs bench scores
 
 run: .venv/base
 	$(BIN)/python -m apps.train --algo=a2c
@@ -18,6 +18,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/base
+	$(BIN)/python -m docs.generate
 
 # DATA names the folder of the public data files; see docs/scores.md.
 bench: .venv/dev

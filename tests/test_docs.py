@@ -1,14 +1,14 @@
 """The docs' Python examples run, and what they name exists."""
 
+import pkgutil
 import re
 
 import pytest
 
 import tfrl
+from docs import generate
 from tests.toys import ROOT
-from tfrl.agent.config import AgentConfig
 from tfrl.agent.registry import AGENTS
-from tfrl.runs.settings import RunSettings
 
 PAGES = [
     ROOT / "README.md",
@@ -50,8 +50,28 @@ def test_the_reference_lists_every_public_name():
 
 
 @pytest.mark.quick
-def test_every_setting_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    classes = [AgentConfig, RunSettings, *(agent.config_class for agent in AGENTS.values())]
-    names = {name for each in classes for name in each.options()}
-    assert {name for name in names if not re.search(rf"`(--|--no)?{name}\b", text)} == set()
+def test_the_tables_of_settings_are_current():
+    texts = {page.name: page.read_text("utf-8") for page in generate.PAGES}
+    stale = [name for name, text in texts.items() if generate.filled(text) != text]
+    assert not stale, "Run `make docs`."
+
+
+@pytest.mark.quick
+def test_every_setting_has_one_row():
+    text = "".join(page.read_text("utf-8") for page in generate.PAGES)
+    names = [name for block in generate.BLOCK.finditer(text) for name in block[3].split()]
+    tabled = list(map(pkgutil.resolve_name, names))
+    assert len(set(tabled)) == len(tabled)
+
+    built_in = [agent for agent in AGENTS.values() if agent.__module__.startswith("tfrl.")]
+    configs = [*tabled, *(agent.config_class for agent in built_in)]
+    declaring = {base for each in configs for base in each.__mro__ if generate.declared_by(base)}
+    assert declaring == set(tabled)
+
+
+@pytest.mark.quick
+def test_a_table_names_the_agents_whose_default_differs():
+    page = "Before\n<!-- settings tfrl.AgentConfig -->\nOld\n<!-- end -->\nAfter"
+    lines = generate.filled(page).splitlines()
+    assert (lines[0], lines[-1]) == ("Before", "After") and "Old" not in lines
+    assert any(line.startswith("| `layer_norm` | `False`; `True` in DQN, PQN |") for line in lines)
