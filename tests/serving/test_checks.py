@@ -139,3 +139,12 @@ def test_every_op_has_a_gpu_kernel_for_its_dtypes(choosing, steering):
         if not (has_kernel(node, ["GPU", "DEFAULT"]) or is_host_arithmetic(node))
     }
     assert not missing
+
+
+def test_predict_does_not_round_what_an_integer_observation_cannot_hold():
+    agent = tfrl.A2C(hidden_units=())
+    agent.build((Box(0, 9, (2,), np.uint8), Discrete(2)))
+    assert agent.predict([[1.0, 200]]).shape == (1,)
+    for wrong in (0.7, 256, -1):
+        with pytest.raises(tfrl.InputError, match=f"holds {wrong}, which is no uint8"):
+            agent.predict([[1, wrong]])

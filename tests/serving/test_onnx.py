@@ -48,4 +48,6 @@ def test_an_op_that_onnx_lacks_is_refused_by_name(tmp_path):
     agent.build("CartPole-v1")
     with pytest.raises(tfrl.InputError, match=r"this A2C agent: .*Digamma"):
         export_onnx(agent, tmp_path / "policy.onnx")
+    with pytest.raises(tfrl.InputError, match="already exists"):
+        export_onnx(agent, tmp_path)
     assert list(tmp_path.iterdir()) == []

@@ -1,48 +1,20 @@
 """A log, with what a policy would have done at each of its steps."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
+from tfrl.agent.agent import Agent
 from tfrl.batches.experience import Experience, from_logged
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import InputError
 from tfrl.estimation.episodes import Episodes
 from tfrl.networks.normalizers import Preprocessor
-from tfrl.spaces.leaves import Nested
+from tfrl.serving.signatures import in_slices
 from tfrl.spaces.spaces import MASK, Observation, Spaces
 
 _ROWS_AT_ONCE = 1024
-
-Policy = Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]
-
-
-class Discounting(Protocol):
-    @property
-    def gamma(self) -> float: ...
-
-
-class Candidate(Protocol):
-    """What an estimate needs of an agent."""
-
-    spaces: Spaces
-
-    @property
-    def config(self) -> Discounting: ...
-
-    @property
-    def state_size(self) -> int: ...
-
-    def require_built(self) -> None: ...
-
-    def policy(self, sample: bool) -> Policy: ...
-
-    def log_probability(
-        self, observations: Nested, actions: ArrayLike, *, action_mask: ArrayLike | None
-    ) -> np.ndarray: ...
 
 
 class Comparison(NamedTuple):
@@ -70,7 +42,7 @@ class Comparison(NamedTuple):
         return float(np.mean(gaps > 0 if self.spaces.actions.discrete else gaps / 2))
 
 
-def compare(agent: Candidate, dataset: Dataset, gamma: float, sample: bool) -> Comparison:
+def compare(agent: Agent, dataset: Dataset, gamma: float, sample: bool) -> Comparison:
     spaces, policy = agent.spaces, agent.policy(sample)
     logged = from_logged(spaces, vars(dataset))
     preprocessor = Preprocessor(spaces, normalize=True, clip=10.0)
@@ -78,12 +50,8 @@ def compare(agent: Candidate, dataset: Dataset, gamma: float, sample: bool) -> C
     steps = tf.nest.map_structure(np.asarray, logged)
 
     def choices(observation: Observation, seeds: np.ndarray) -> np.ndarray:
-        inputs = {**observation, "seed": seeds}
-        parts = [
-            policy({name: rows[first : first + _ROWS_AT_ONCE] for name, rows in inputs.items()})
-            for first in range(0, len(seeds), _ROWS_AT_ONCE)
-        ]
-        return spaces.actions.from_env(np.concatenate([part["action"] for part in parts])).numpy()
+        outputs = in_slices(policy, {**observation, "seed": seeds}, _ROWS_AT_ONCE)
+        return spaces.actions.from_env(outputs["action"]).numpy()
 
     # A sample at one row's next observation is the sample at the next row's own.
     seeds = np.random.default_rng(0).integers(2**63, size=len(dataset) + 1)

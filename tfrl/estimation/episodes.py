@@ -27,6 +27,7 @@ class Episodes:
         of_row, ages: Each row's episode, and the steps before it there.
         remaining: The steps from each row to its episode's horizon, itself included.
         reach: The longest horizon, without any steps that the discount makes negligible.
+        annuities: What a reward of 1 a step is worth over 0, 1, ... `reach` steps.
         folds: The part of the log that each row is in. With enough episodes, each stays whole.
     """
 
@@ -40,6 +41,7 @@ class Episodes:
         self.horizon = self.reach = int(self.lengths.max())
         if gamma < 1:
             self.reach = min(self.reach, 1 + int(math.log(_NEGLIGIBLE_DISCOUNT, gamma or 1e-30)))
+        self.annuities = np.r_[0, np.cumsum(gamma ** np.arange(self.reach))]
         horizons = np.where(dataset.truncated[lasts], self.lengths, self.horizon)
         self.remaining = np.minimum(horizons[self.of_row] - self.ages, self.reach)
         self.folds = np.arange(rows) * FOLDS // rows
@@ -49,10 +51,6 @@ class Episodes:
     def discounted_sums(self, values: np.ndarray) -> np.ndarray:
         """Each episode's sum of gamma^t values_t."""
         return np.add.reduceat(values * self.gamma**self.ages, self.firsts, dtype=np.float64)
-
-    def annuities(self) -> np.ndarray:
-        """What a reward of 1 a step is worth over 0, 1, ... `reach` steps."""
-        return np.r_[0, np.cumsum(self.gamma ** np.arange(self.reach))]
 
 
 def hold_out(dataset: Dataset, share: float) -> tuple[Dataset, Dataset]:

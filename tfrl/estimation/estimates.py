@@ -4,11 +4,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from tfrl.agent.agent import Agent
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.matching import conform
 from tfrl.errors import InputError
 from tfrl.estimation import importance, intervals, report
-from tfrl.estimation.comparison import Candidate, Comparison, compare
+from tfrl.estimation.comparison import Comparison, compare
 from tfrl.estimation.episodes import FOLDS
 from tfrl.estimation.fitted_q import FittedQ
 from tfrl.estimation.intervals import Interval, Resampler
@@ -30,7 +31,7 @@ class _Arguments(Config):
 
 
 class _Fit(NamedTuple):
-    """Fitted Q's estimates; and for each row, by the fit that never saw it, Q(s, a) and V(s)."""
+    """Fitted Q's estimates, and each row's Q(s, a) and V(s) by the fit that left that row out."""
 
     estimate: Interval
     difference: Interval
@@ -38,7 +39,7 @@ class _Fit(NamedTuple):
     v: np.ndarray
 
 
-def obstacle(agent: Candidate, dataset: Dataset) -> str | None:
+def obstacle(agent: Agent, dataset: Dataset) -> str | None:
     """Why no estimate can be made at all, if so."""
     if not dataset.has_rewards:
         return "The log has no rewards, so it cannot say what a policy would earn."
@@ -51,7 +52,7 @@ def obstacle(agent: Candidate, dataset: Dataset) -> str | None:
 
 @devices.full_precision()
 def estimate_return(
-    agent: Candidate,
+    agent: Agent,
     dataset: Dataset,
     *,
     gamma: float | None = None,
@@ -72,7 +73,7 @@ def estimate_return(
     """
     if not isinstance(dataset, Dataset):
         raise InputError(f"Expected a tfrl.Dataset, got a {type(dataset).__name__}.")
-    if not hasattr(agent, "require_built"):
+    if not isinstance(agent, Agent):
         raise InputError(f"Expected a tfrl agent, got a {type(agent).__name__}.")
     agent.require_built()
     if reason := obstacle(agent, dataset):
@@ -90,8 +91,8 @@ def estimate_return(
     if not (refusal := _lack_of_ratios(comparison, dataset, sample)):
         log_ratios = _log_ratios(agent, dataset, comparison, sample)
         weighting = importance.weigh(episodes, log_ratios, rewards, resampler)
-        annuities = episodes.annuities()
-        trusted = annuities[weighting.trusted_steps] / annuities[-1]
+        # The share of the discounted horizon for which the weights can be used.
+        trusted = episodes.annuities[weighting.trusted_steps] / episodes.annuities[-1]
         refusal = (
             f"The importance weights hold for {weighting.trusted_steps:,} of {episodes.horizon:,} "
             "steps: too few logged episodes go as the policy would."
@@ -100,13 +101,14 @@ def estimate_return(
             methods[WEIGHTED] = _weighted(comparison, weighting)
         if trusted:
             returns = importance.doubly_robust(episodes, weighting, rewards, fit.q, fit.v)
-            # Past the trusted steps it rests on the fit, and so shares the fit's doubt.
-            doubt = (trusted < 1) * (fit.estimate.high - fit.estimate.value)
-            methods[DOUBLY_ROBUST] = resampler.mean(returns).widened(doubt)
+            # Past the trusted steps it rests on the fit, so the fit's margin is added to its own.
+            fit_margin = (trusted < 1) * (fit.estimate.high - fit.estimate.value)
+            methods[DOUBLY_ROBUST] = resampler.mean(returns).widened(fit_margin)
             if trusted >= _LEAST_TRUSTED:
-                method, difference = DOUBLY_ROBUST, resampler.mean(returns - logged).widened(doubt)
+                method = DOUBLY_ROBUST
+                difference = resampler.mean(returns - logged).widened(fit_margin)
 
-    lowest, highest = np.multiply(comparison.reward_range(), episodes.annuities()[-1])
+    lowest, highest = np.multiply(comparison.reward_range(), episodes.annuities[-1])
     # With too few episodes to resample, any return is possible. Otherwise allow for rounding.
     margin = np.inf if episodes.count < FOLDS else 1e-6 * np.abs(logged).mean()
     own = resampler.mean(logged).widened(margin).within(lowest, highest)
@@ -154,9 +156,7 @@ def _lack_of_ratios(comparison: Comparison, dataset: Dataset, sample: bool) -> s
     return ""
 
 
-def _log_ratios(
-    agent: Candidate, dataset: Dataset, comparison: Comparison, sample: bool
-) -> np.ndarray:
+def _log_ratios(agent: Agent, dataset: Dataset, comparison: Comparison, sample: bool) -> np.ndarray:
     logs = np.where((comparison.chosen == comparison.steps.action).all(axis=1), 0.0, -np.inf)
     if sample:
         masks = dataset.action_masks if comparison.spaces.masked else None
@@ -166,9 +166,9 @@ def _log_ratios(
 
 def _weighted(comparison: Comparison, weighting: importance.Weighting) -> Interval:
     """The interval allows the steps after the trusted ones any reward."""
-    annuities, value = comparison.episodes.annuities(), weighting.weighted_return
+    annuities, value = comparison.episodes.annuities, weighting.weighted_return
     rest = annuities[-1] - annuities[weighting.trusted_steps]
-    low, high = intervals.central_range(weighting.resampled)
+    low, high = np.quantile(weighting.resampled, intervals.TAILS)
     lowest, highest = np.multiply(comparison.reward_range(), rest)
     return Interval(value, min(low + lowest, value), max(high + highest, value))
 

@@ -48,8 +48,8 @@ class FittedQ:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison, episodes = comparison, comparison.episodes
-        self._annuities = episodes.annuities().astype(np.float32)
-        # In this unit the log's own returns are about 3.
+        self._annuities = episodes.annuities.astype(np.float32)
+        # The networks learn values in this unit, in which the log's returns are about 3 in size.
         sizes = episodes.discounted_sums(np.abs(comparison.steps.reward))
         self._unit = float(np.sqrt(np.mean(sizes**2))) / 3 or 1.0
         self._images = [name for name, leaf in comparison.spaces.leaves.items() if is_image(leaf)]

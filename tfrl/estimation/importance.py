@@ -4,7 +4,6 @@ A step's weight is the product of pi(a | s) / mu(a | s) over its episode so far,
 logged probability. An episode that has ended keeps its last weight.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ FEWEST_EFFECTIVE_EPISODES = 10
 
 
 class Weighting(NamedTuple):
-    """What the weights can say.
+    """The importance weights, and the estimate that they give.
 
     Attributes:
         trusted_steps: For how many of an episode's first steps they are fit to use.
@@ -38,8 +37,11 @@ def weigh(
 ) -> Weighting:
     row_weights, terms, resampled = np.zeros(len(rewards)), [], np.zeros(resampler.count)
     trusted, effective, shares = 0, 0.0, np.ones(episodes.count)
-    for age, running, logs in _running_sums(episodes, log_ratios):
+    logs, running = np.zeros(episodes.count), np.arange(episodes.count)
+    for age in range(episodes.reach):
+        running = running[episodes.lengths[running] > age]
         rows, earned = episodes.firsts[running] + age, np.zeros(episodes.count)
+        logs[running] += log_ratios[rows]
         earned[running] = episodes.gamma**age * rewards[rows]
         effective = 0.0
         if np.isfinite(largest := logs.max()):
@@ -65,18 +67,7 @@ def doubly_robust(
     return episodes.discounted_sums(earlier_weights * v + weighting.weights * (rewards - q))
 
 
-def _running_sums(
-    episodes: Episodes, values: np.ndarray
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each age, the episodes that reach it, and every episode's sum of `values` up to there."""
-    sums, running = np.zeros(episodes.count), np.arange(episodes.count)
-    for age in range(episodes.reach):
-        running = running[episodes.lengths[running] > age]
-        sums[running] += values[episodes.firsts[running] + age]
-        yield age, running, sums
-
-
 def _average_one(log_weights: np.ndarray) -> bool:
-    """Weights do, unless the logger never takes some actions or its probabilities are wrong."""
+    """True weights average 1. Wrong probabilities, or actions that are never logged, spoil that."""
     weights = np.exp(np.minimum(log_weights, 100))
     return bool(abs(weights.mean() - 1) <= 0.02 + 4 * weights.std() / np.sqrt(len(weights)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfrl.estimation.episodes import FOLDS
 
-_TAILS = (0.025, 0.975)
+TAILS = (0.025, 0.975)
 # Student's t at 97.5%, for FOLDS - 1 degrees of freedom.
 _STUDENT = 2.776
 _MOST_GROUPS = 256
@@ -17,19 +17,8 @@ class Interval(dict[str, float]):
     """A `value` between `low` and `high`. They are its attributes and its keys, as in JSON."""
 
     def __init__(self, value: float, low: float, high: float) -> None:
-        super().__init__(value=float(value), low=float(low), high=float(high))
-
-    @property
-    def value(self) -> float:
-        return self["value"]
-
-    @property
-    def low(self) -> float:
-        return self["low"]
-
-    @property
-    def high(self) -> float:
-        return self["high"]
+        self.value, self.low, self.high = float(value), float(low), float(high)
+        super().__init__(vars(self))
 
     def widened(self, margin: float) -> Self:
         return type(self)(self.value, self.low - margin, self.high + margin)
@@ -62,13 +51,9 @@ class Resampler:
         variances = self._draws @ np.square(parts) / len(parts) - np.square(means)
         scores = means / np.sqrt(np.maximum(variances, 1e-12 * spread**2))
         # Either can be too short on one side, so the plain bootstrap's interval is included.
-        shifts = np.r_[np.quantile(-scores * spread, _TAILS), np.quantile(means, _TAILS)]
+        shifts = np.r_[np.quantile(-scores * spread, TAILS), np.quantile(means, TAILS)]
         shifts *= len(parts) / len(values)
         return Interval(mean, mean + shifts.min(), mean + shifts.max())
-
-
-def central_range(resampled: np.ndarray) -> np.ndarray:
-    return np.quantile(resampled, _TAILS)
 
 
 def jackknife(estimates: np.ndarray) -> Interval:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
@@ -10,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from tfrl.errors import InputError, TfrlError
-from tfrl.serving.signatures import Arrays
+from tfrl.serving.signatures import Arrays, concatenate, count_rows, in_slices, take_rows
 
 
 class QueueFullError(TfrlError):
@@ -38,7 +39,7 @@ class Batcher:
         self._max_batch_size = max_batch_size
         self._capacity = max_batch_size * max_enqueued_batches
         self._join = join
-        # Is told the number of rows in each call of the model.
+        # It is told the number of rows in each call of the model.
         self.on_call: Callable[[int], None] = lambda rows: None
         self._queues: dict[tuple[Model, str], collections.deque[_Job]] = {}
         self._waiting_rows = 0
@@ -47,7 +48,7 @@ class Batcher:
 
     async def run(self, model: Model, signature: str, inputs: Arrays) -> Arrays:
         """The model's outputs for these rows alone."""
-        rows = len(next(iter(inputs.values())))
+        rows = count_rows(inputs)
         if rows > self._capacity:
             raise InputError(f"a request may have at most {self._capacity} rows, got {rows}")
         if self._waiting_rows + rows > self._capacity:
@@ -89,33 +90,22 @@ class Batcher:
 
     def _answer(self, model: Model, signature: str, jobs: list[_Job]) -> list[Arrays | Exception]:
         """Each job's outputs or error. A failed batch is halved until the fault stands alone."""
+
+        def call(inputs: Arrays) -> Arrays:
+            self.on_call(count_rows(inputs))
+            return model.run(signature, inputs)
+
         try:
-            outputs = self._call(model, signature, _concatenate([job.inputs for job in jobs]))
+            inputs = concatenate([job.inputs for job in jobs])
+            outputs = in_slices(call, inputs, self._max_batch_size)
+            check_outputs(outputs, count_rows(inputs))
         except Exception as error:
             if len(jobs) == 1:
                 return [error]
-        else:
-            results: list[Arrays | Exception] = []
-            start = 0
-            for job in jobs:
-                results.append(_rows(outputs, start, job.rows))
-                start += job.rows
-            return results
-        half = len(jobs) // 2
-        return [
-            *self._answer(model, signature, jobs[:half]),
-            *self._answer(model, signature, jobs[half:]),
-        ]
-
-    def _call(self, model: Model, signature: str, inputs: Arrays) -> Arrays:
-        rows = len(next(iter(inputs.values())))
-        parts = []
-        for start in range(0, rows, self._max_batch_size):
-            self.on_call(min(rows - start, self._max_batch_size))
-            parts.append(model.run(signature, _rows(inputs, start, self._max_batch_size)))
-        outputs = _concatenate(parts)
-        check_outputs(outputs, rows)
-        return outputs
+            halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
+            return [result for half in halves for result in self._answer(model, signature, half)]
+        starts = itertools.accumulate((job.rows for job in jobs[:-1]), initial=0)
+        return [take_rows(outputs, at, job.rows) for at, job in zip(starts, jobs, strict=True)]
 
 
 def check_outputs(outputs: Arrays, rows: int) -> None:
@@ -125,13 +115,3 @@ def check_outputs(outputs: Arrays, rows: int) -> None:
             raise InputError(f"the model's {name!r} has shape {list(value.shape)} for {rows} rows")
         if not np.isfinite(value).all():
             raise InputError(f"the model's {name!r} is not finite for these inputs")
-
-
-def _rows(arrays: Arrays, start: int, count: int) -> Arrays:
-    return {name: value[start : start + count] for name, value in arrays.items()}
-
-
-def _concatenate(parts: list[Arrays]) -> Arrays:
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -26,10 +26,16 @@ def check_values(spaces: Spaces, inputs: Mapping[str, np.ndarray]) -> None:
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise InputError(f"{name} must be finite, but holds {values[~np.isfinite(values)][0]}.")
     for name, leaf in spaces.leaves.items():
+        values = inputs[name]
         if not isinstance(leaf, Box):
-            (low, high), values = bounds(leaf), inputs[name]
+            low, high = bounds(leaf)
             if (wrong := (values < low) | (values > high) | (values % 1 != 0)).any():
                 raise InputError(f"{name} holds {values[wrong][0]}, which is outside {leaf}.")
+        elif values.dtype != leaf.dtype and leaf.dtype.kind != "f":
+            with np.errstate(invalid="ignore"):
+                wrong = values.astype(leaf.dtype) != values
+            if wrong.any():
+                raise InputError(f"{name} holds {values[wrong][0]}, which is no {leaf.dtype}.")
     if spaces.masked:
         starts = np.cumsum([0, *spaces.actions.choices[:-1]])
         if not (allows := np.logical_or.reduceat(inputs[MASK] != 0, starts, axis=1)).all():

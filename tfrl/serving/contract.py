@@ -66,7 +66,7 @@ def trace(
 def sample_logged(agent: Servable, inputs: Tensors) -> Tensors:
     policy, codec = agent.distribution(inputs, inputs.get("state")), agent.spaces.actions
     outputs = agent.serve(inputs)
-    # Of the action as the client gets it, which may have been clipped or rounded.
+    # The client's action may have been clipped or rounded, and the probability is of that one.
     logs = codec.log_probability(policy, codec.from_env(codec.unflatten(outputs)))
     return outputs | {"log_probability": logs}
 

@@ -13,16 +13,15 @@ from tfrl.errors import InputError
 from tfrl.runtime import files, json_text
 from tfrl.serving import contract
 from tfrl.serving.signatures import DEFAULT_SIGNATURE
-from tfrl.serving.versions import version_folders, versions
+from tfrl.serving.versions import version_folders
 from tfrl.version import library_versions
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = Path("assets.extra", "tfrl.json")
 
 
-def refuse_existing(path: Path) -> None:
-    """An empty folder is no export, and may be filled."""
-    if path.exists() and (path.is_file() or any(path.iterdir())):
+def refuse_existing(path: Path, *, unless_empty: bool = False) -> None:
+    if path.exists() and not (unless_empty and path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} already exists, and an export never overwrites one.")
 
 
@@ -42,7 +41,7 @@ def export_saved_model(
     from tfrl.serving.warmup import write_warmup_requests
 
     path = Path(path)
-    refuse_existing(path)
+    refuse_existing(path, unless_empty=True)
     signatures = contract.signatures(agent)
     description = {
         "format_version": FORMAT_VERSION,
@@ -77,7 +76,7 @@ def export_next_version(
         if export_id:
             _write_description(draft, _read_description(draft) | {"export_id": export_id})
         while True:
-            path = base / str(max(versions(base), default=0) + 1)
+            path = base / str(max(version_folders(base), default=0) + 1)
             try:
                 return draft.rename(path)
             except OSError:

@@ -12,6 +12,7 @@ from tfrl.errors import InputError
 from tfrl.runtime import devices
 from tfrl.runtime.direct_call import DirectCall
 from tfrl.serving import checks, contract
+from tfrl.serving.signatures import in_slices
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import MASK
 
@@ -52,7 +53,7 @@ class Controller:
         self._agent = agent
         self._policies: dict[bool, LivePolicy] = {}
         self._state: np.ndarray | None = None
-        # Apart from the agent's own seeds, so that acting does not change a run.
+        # Separate from the agent's own seeds, so that acting does not change a run.
         self._random = np.random.default_rng([agent.config.seed, 3])
 
     def policy(self, sample: bool) -> LivePolicy:
@@ -71,13 +72,8 @@ class Controller:
     def predict(
         self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None, batch_size: int
     ) -> Any:
-        policy = self.policy(sample=False)
         inputs = self._inputs(self._leaves(observations), state, mask)
-        parts = [
-            policy({name: values[first : first + batch_size] for name, values in inputs.items()})
-            for first in range(0, max(len(next(iter(inputs.values()))), 1), batch_size)
-        ]
-        outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        outputs = in_slices(self.policy(sample=False), inputs, batch_size)
         actions = self._agent.spaces.actions.unflatten(outputs)
         return (actions, outputs["state"]) if "state" in inputs else actions
 

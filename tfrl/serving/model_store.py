@@ -6,13 +6,14 @@ import gc
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.serving.batching import check_outputs
 from tfrl.serving.saved_policy import GRAPH_FILE, SavedModel
-from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, Signature
+from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, Signature, count_rows
 from tfrl.serving.versions import version_folders
 from tfrl.serving.warmup import read_warmup_requests
 
@@ -21,17 +22,19 @@ _Fingerprint = set[tuple[Path, int, int]]
 
 @dataclasses.dataclass(frozen=True)
 class VersionStatus:
-    """A version's state under TensorFlow Serving's names: LOADING, AVAILABLE or END."""
+    """A version's state under TensorFlow Serving's names: LOADING, AVAILABLE or END.
+
+    `tried` stands for the files that were loaded or refused, which need no second try.
+    """
 
     state: str
     error: str = ""
+    tried: _Fingerprint | None = dataclasses.field(default=None, compare=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class LiveVersion:
+class LiveVersion(NamedTuple):
     number: int
     model: SavedModel
-    fingerprint: _Fingerprint
 
 
 class ModelStore:
@@ -51,7 +54,6 @@ class ModelStore:
         self._report = report
         self._allow_signature_changes = allow_signature_changes
         self.called_signatures = {DEFAULT_SIGNATURE}
-        self._broken: dict[int, _Fingerprint] = {}
         self._replaced_a_model = False
         self.statuses: dict[int, VersionStatus] = {}
         if not version_folders(base):
@@ -94,7 +96,6 @@ class ModelStore:
 
     def _load_newest(self, serving: LiveVersion | None) -> None:
         folders, served = version_folders(self._base), serving.number if serving else None
-        self._broken = {number: seen for number, seen in self._broken.items() if number in folders}
         self.statuses = {
             number: status
             for number, status in self.statuses.items()
@@ -103,15 +104,15 @@ class ModelStore:
         for number, folder in reversed(folders.items()):
             # Files that have changed get another try: a slow copy may have ended, or a version
             # have been exported again under its number.
-            fingerprint = _fingerprint(folder)
-            tried = self._broken.get(number), serving.fingerprint if serving else None
-            loaded = fingerprint not in tried and self._load(number, folder, fingerprint, serving)
-            if loaded or number == served:
+            fingerprint, status = _fingerprint(folder), self.statuses.get(number)
+            if status is None or status.tried != fingerprint:
+                self._load(number, folder, fingerprint, serving)
+            if self.statuses[number].state == "AVAILABLE":
                 return
 
     def _load(
         self, number: int, folder: Path, fingerprint: _Fingerprint, serving: LiveVersion | None
-    ) -> bool:
+    ) -> None:
         again = serving is not None and number == serving.number
         if not again:
             self.statuses = self.statuses | {number: VersionStatus("LOADING")}
@@ -120,14 +121,13 @@ class ModelStore:
             if serving and not self._allow_signature_changes:
                 self._check_compatible(serving, model)
         except InputError as error:
-            self._broken[number] = fingerprint
-            status = VersionStatus("AVAILABLE" if again else "END", str(error))
+            status = VersionStatus("AVAILABLE" if again else "END", str(error), fingerprint)
             self.statuses = self.statuses | {number: status}
-            return False
-        self.live = LiveVersion(number, model, fingerprint)
+            return
+        self.live = LiveVersion(number, model)
         ended = {serving.number: VersionStatus("END")} if serving else {}
-        self.statuses = self.statuses | ended | {number: VersionStatus("AVAILABLE")}
-        return True
+        status = VersionStatus("AVAILABLE", tried=fingerprint)
+        self.statuses = self.statuses | ended | {number: status}
 
     def _check_compatible(self, serving: LiveVersion, model: SavedModel) -> None:
         """A signature that no client has called may go, as when a deterministic agent follows."""
@@ -161,7 +161,7 @@ def _load_and_try(folder: Path) -> SavedModel:
             if name not in warmed:
                 trials.append((name, _plain_row(signature)))
         for name, inputs in trials:
-            check_outputs(model.run(name, inputs), rows=len(next(iter(inputs.values()))))
+            check_outputs(model.run(name, inputs), count_rows(inputs))
     except Exception as error:  # Whatever is wrong with a new version, the old one must go on.
         cause = " ".join(str(error).split())
         raise InputError(f"the SavedModel in {folder} failed its warm-up: {cause}") from error

@@ -1,8 +1,9 @@
 """The server's metrics, for Prometheus."""
 
 from collections.abc import Callable
+from typing import Any
 
-import prometheus_client as prometheus
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 PATH = "/monitoring/prometheus/metrics"
 
@@ -16,45 +17,26 @@ class Monitor:
 
     def __init__(self, model_name: str, live_version: Callable[[], int]) -> None:
         self._name = model_name
-        self._registry = registry = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=registry)
-        by_model, by_status = ["model_name"], ["model_name", "status"]
-        self._requests = prometheus.Counter(
-            "tfrl_requests", "Predict requests.", by_model, registry=registry
-        ).labels(model_name)
-        self._errors = prometheus.Counter(
-            "tfrl_request_errors", "Predict requests that failed.", by_status, registry=registry
-        )
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def metric(kind: type, name: str, about: str, *labels: str, **options: Any) -> Any:
+            return kind(name, about, ["model_name", *labels], registry=registry, **options)
+
+        self._requests = metric(Counter, "tfrl_requests", "Predict requests.").labels(model_name)
+        self._errors = metric(Counter, "tfrl_request_errors", "Failed predict requests.", "status")
         # Prometheus computes a rate only for a counter that it has seen before.
         for status in (400, 404, 408, 413, 500, 503, 504):
             self._errors.labels(model_name, status)
-        self._latency = prometheus.Histogram(
-            "tfrl_request_latency_seconds",
-            "From a predict request's headers to its answer.",
-            by_model,
-            registry=registry,
-            buckets=_SECONDS,
-        ).labels(model_name)
-        self._batch_size = prometheus.Histogram(
-            "tfrl_batch_size",
-            "Rows in a call of the model.",
-            by_model,
-            registry=registry,
-            buckets=_ROWS,
-        ).labels(model_name)
-        prometheus.Gauge(
-            "tfrl_model_version", "The version being served.", by_model, registry=registry
-        ).labels(model_name).set_function(live_version)
+        about = "From a predict request's headers to its answer."
+        latency = metric(Histogram, "tfrl_request_latency_seconds", about, buckets=_SECONDS)
+        rows = metric(Histogram, "tfrl_batch_size", "Rows in a call of the model.", buckets=_ROWS)
+        self._latency, self.batch_size = latency.labels(model_name), rows.labels(model_name)
+        version = metric(Gauge, "tfrl_model_version", "The version being served.")
+        version.labels(model_name).set_function(live_version)
 
     def count_request(self, status: int, seconds: float) -> None:
         self._requests.inc()
         self._latency.observe(seconds)
         if status != 200:
             self._errors.labels(self._name, status).inc()
-
-    def count_batch(self, rows: int) -> None:
-        self._batch_size.observe(rows)
-
-    def exposition(self) -> tuple[bytes, str]:
-        """The body of a scrape's answer, and its content type."""
-        return prometheus.generate_latest(self._registry), prometheus.CONTENT_TYPE_LATEST

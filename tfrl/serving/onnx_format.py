@@ -1,9 +1,7 @@
 """Writing a greedy policy as an ONNX model, for ONNX Runtime and Triton."""
 
-import contextlib
 import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -32,8 +30,9 @@ def export_onnx(agent: contract.Servable, path: str | os.PathLike[str]) -> None:
         outputs = agent.serve(dict(zip(specs, tensors, strict=True)))
         return {_RENAMED.get(name, name): values for name, values in outputs.items()}
 
+    quiet = tf2onnx.logging.set_scope_level(logging.CRITICAL, logging.getLogger("tf2onnx"))
     try:
-        with agent.portable(), _quiet("tf2onnx"):
+        with agent.portable(), quiet:
             model, _ = tf2onnx.convert.from_function(
                 tf.function(policy, autograph=False), list(specs.values()), opset=_OPSET
             )
@@ -50,14 +49,3 @@ def export_onnx(agent: contract.Servable, path: str | os.PathLike[str]) -> None:
         ) from error
     with files.staged(path) as draft:
         draft.write_bytes(content)
-
-
-@contextlib.contextmanager
-def _quiet(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

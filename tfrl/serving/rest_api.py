@@ -5,7 +5,7 @@ import contextlib
 import reprlib
 import time
 
-from google.protobuf import json_format
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -32,7 +32,7 @@ class RestApi:
         self._max_body_bytes = max_body_bytes
         self._timeout = timeout
         self._monitor = monitoring.Monitor(name, lambda: store.live.number)
-        batcher.on_call = self._monitor.count_batch
+        batcher.on_call = self._monitor.batch_size.observe
 
     def application(self) -> Starlette:
         models = ["/v1/models/{name}", "/v1/models/{name}/versions/{version}"]
@@ -43,24 +43,24 @@ class RestApi:
             Route(monitoring.PATH, self._metrics),
         ]
         # Starlette logs what only the `Exception` handler catches, as a fault of the server's own.
-        errors = [HTTPException, InputError, QueueFullError, ClientDisconnect, Exception]
-        application = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))
+        handlers = dict.fromkeys([HTTPException, Exception], _refuse)
+        application = Starlette(routes=routes, exception_handlers=handlers)
         application.router.redirect_slashes = False
         application.router.default = _unknown_path
         return application
 
     async def _metrics(self, request: Request) -> Response:
-        body, content_type = self._monitor.exposition()
-        return Response(body, media_type=content_type)
+        return Response(generate_latest(self._monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def _predict(self, request: Request) -> Response:
-        started = time.perf_counter()
+        started, status = time.perf_counter(), 500
         try:
-            response = await self._answer(request)
-        except Exception as error:
-            self._monitor.count_request(_status_of(error), time.perf_counter() - started)
+            response, status = await self._answer(request), 200
+        except HTTPException as error:
+            status = error.status_code
             raise
-        self._monitor.count_request(response.status_code, time.perf_counter() - started)
+        finally:
+            self._monitor.count_request(status, time.perf_counter() - started)
         return response
 
     async def _answer(self, request: Request) -> Response:
@@ -75,20 +75,18 @@ class RestApi:
         except TimeoutError:
             status, late = (408, "the body") if body is None else (504, "the model's answer")
             raise HTTPException(status, f"{late} took over {self._timeout:g} s") from None
+        except InputError as error:
+            raise HTTPException(400, str(error)) from error
+        except ClientDisconnect as error:
+            raise HTTPException(400, "the body was cut short") from error
+        except QueueFullError as error:
+            raise HTTPException(503, str(error), {"Retry-After": "1"}) from error
         return Response(encode_response(outputs, call.in_rows), media_type="application/json")
 
     async def _metadata(self, request: Request) -> Response:
         live = self._live(request)
-        signatures = {
-            name: json_format.MessageToDict(
-                definition,
-                always_print_fields_with_no_presence=True,
-                preserving_proto_field_name=True,
-            )
-            for name, definition in live.model.signature_defs.items()
-        }
         spec = {"name": self._name, "signature_name": "", "version": str(live.number)}
-        metadata = {"signature_def": {"signature_def": signatures}}
+        metadata = {"signature_def": {"signature_def": live.model.signature_defs}}
         return JSONResponse({"model_spec": spec, "metadata": metadata})
 
     async def _status(self, request: Request) -> Response:
@@ -174,30 +172,9 @@ async def _unknown_path(scope: Scope, receive: Receive, send: Send) -> None:
     raise _malformed(scope)
 
 
-def _status_of(error: Exception) -> int:
-    match error:
-        case HTTPException():
-            return error.status_code
-        case InputError() | ClientDisconnect():
-            return 400
-        case QueueFullError():
-            return 503
-    return 500
-
-
 async def _refuse(request: Request, error: Exception) -> Response:
-    status = _status_of(error)
-    match error:
-        case HTTPException(status_code=405):
-            return await _refuse(request, _malformed(request.scope))
-        case HTTPException(status_code=408 | 413):
-            return _EarlyRefusal({"error": error.detail}, status)
-        case HTTPException():
-            return JSONResponse({"error": error.detail}, status)
-        case InputError():
-            return JSONResponse({"error": str(error)}, status)
-        case ClientDisconnect():
-            return JSONResponse({"error": "the body was cut short"}, status)
-        case QueueFullError():
-            return JSONResponse({"error": str(error)}, status, {"Retry-After": "1"})
-    return JSONResponse({"error": f"{type(error).__name__} in the server; see its log"}, status)
+    if not isinstance(error, HTTPException):
+        return JSONResponse({"error": f"{type(error).__name__} in the server; see its log"}, 500)
+    error = _malformed(request.scope) if error.status_code == 405 else error
+    kind = _EarlyRefusal if error.status_code in (408, 413) else JSONResponse
+    return kind({"error": error.detail}, error.status_code, error.headers)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf import json_format
 
 from tfrl.errors import InputError
 from tfrl.runtime import devices, private_apis
@@ -31,10 +32,12 @@ class SavedModel:
         # A damaged folder raises almost any type, depending on which file is read first.
         except Exception as error:
             raise InputError(f"cannot load the SavedModel in {folder}: {_cause(error)}") from error
-        # Copied, since a view of one field would keep the whole parsed graph in memory.
+        # As JSON, for a server's metadata. A view of them would keep the whole graph in memory.
         self.signature_defs = {
-            name: type(definition).FromString(definition.SerializeToString())
-            for name, definition in graph.signature_def.items()
+            name: json_format.MessageToDict(
+                each, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+            )
+            for name, each in graph.signature_def.items()
         }
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import reprlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,26 @@ from tfrl.errors import InputError
 DEFAULT_SIGNATURE = "serving_default"
 
 Arrays = dict[str, np.ndarray]
+
+
+def count_rows(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def take_rows(arrays: Arrays, start: int, count: int) -> Arrays:
+    return {name: value[start : start + count] for name, value in arrays.items()}
+
+
+def concatenate(parts: list[Arrays]) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def in_slices(policy: Callable[[Arrays], Arrays], inputs: Arrays, size: int) -> Arrays:
+    """What `policy` gives for `inputs`, when it is called on at most `size` rows at a time."""
+    starts = range(0, max(count_rows(inputs), 1), size)
+    return concatenate([policy(take_rows(inputs, start, size)) for start in starts])
 
 
 @dataclasses.dataclass(frozen=True)

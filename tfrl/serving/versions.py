@@ -9,8 +9,3 @@ def version_folders(base: Path) -> dict[int, Path]:
         return {}
     numbered = (path for path in base.iterdir() if path.name.isascii() and path.name.isdigit())
     return dict(sorted((int(path.name), path) for path in numbered if path.is_dir()))
-
-
-def versions(base: Path) -> list[int]:
-    """The version numbers under `base` in rising order: none if `base` does not exist."""
-    return list(version_folders(base))

@@ -3,18 +3,16 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfrl.runtime.files import staged
+from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays
 
 WARMUP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
 
 
-def write_warmup_requests(
-    saved_model_dir: Path, requests: Mapping[str, Mapping[str, np.ndarray]]
-) -> None:
+def write_warmup_requests(saved_model_dir: Path, requests: Mapping[str, Arrays]) -> None:
     """Store one request a signature. Each input is a batch, in the signature's own dtype."""
     with staged(saved_model_dir / WARMUP_FILE) as draft, tf.io.TFRecordWriter(str(draft)) as writer:
         for signature, inputs in requests.items():
@@ -25,7 +23,7 @@ def write_warmup_requests(
             writer.write(log.SerializeToString(deterministic=True))
 
 
-def read_warmup_requests(saved_model_dir: Path) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+def read_warmup_requests(saved_model_dir: Path) -> Iterator[tuple[str, Arrays]]:
     """The signature name and inputs of each stored predict request, if the model has any."""
     path = saved_model_dir / WARMUP_FILE
     if not path.is_file():
@@ -34,8 +32,5 @@ def read_warmup_requests(saved_model_dir: Path) -> Iterator[tuple[str, dict[str,
         log = prediction_log_pb2.PredictionLog.FromString(record)
         if log.HasField("predict_log"):
             request = log.predict_log.request
-            yield (
-                request.model_spec.signature_name
-                or tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY,
-                {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()},
-            )
+            inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
+            yield request.model_spec.signature_name or DEFAULT_SIGNATURE, inputs
