@@ -13,7 +13,6 @@ from gymnasium.spaces import Box
 import tfrl
 from apps import _program
 from tests.toys import ROOT
-from tfrl.datasets.loading import AgentSpaces
 from tfrl.spaces.spaces import Spaces
 
 LOG = "obs,action,reward,done\n1,14,0,0\n2,10,0,1\n"
@@ -76,7 +75,7 @@ def test_a_logs_description_names_flags(command, monkeypatch):
 def test_an_agents_spaces_are_not_blamed_on_an_environment(tmp_path):
     (tmp_path / "log.csv").write_text(LOG)
     with pytest.raises(tfrl.InputError, match="but the agent gives"):
-        tfrl.load_dataset(tmp_path / "log.csv", env=AgentSpaces(Spaces(Box(0, 1, (3,)), Box(0, 1))))
+        tfrl.load_dataset(tmp_path / "log.csv", env=Spaces(Box(0, 1, (3,)), Box(0, 1)))
 
 
 @pytest.fixture

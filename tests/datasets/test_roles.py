@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from tfrl.datasets.loading import AgentSpaces, load_dataset
+from tfrl.datasets.loading import load_dataset
 from tfrl.datasets.saving import save_dataset
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
@@ -72,13 +72,12 @@ def test_text_becomes_choices_whose_labels_travel(csv, tmp_path):
     stored = Spaces.from_config(
         Spaces(dataset.observation_space, dataset.action_space).get_config()
     )
-    agent = AgentSpaces(stored)
     later = "temp,sky,flow,action,reward,done 1,sun,5,shut,1,1"
-    again = csv(later, columns=columns, env=agent)
+    again = csv(later, columns=columns, env=stored)
     assert (again.actions.tolist(), again.observations["sky"].tolist()) == ([1], [1])
     assert again.observations["numbers"].tolist() == [[1, 5]]
     with pytest.raises(InputError, match="'sky', row 2: 'snow' is not a label that the agent"):
-        csv(later.replace("sun", "snow"), columns=columns, env=agent)
+        csv(later.replace("sun", "snow"), columns=columns, env=stored)
     with pytest.raises(InputError, match="The agent acts in"):
         stored.check_same(
             Spaces(
@@ -95,7 +94,7 @@ def test_yes_and_no_keep_their_places_among_an_agents_labels(csv):
 
 def test_text_actions_need_their_numbers_to_meet_an_environment_or_a_mask(csv):
     rows = "obs,action,reward,done,can_up,can_down 1,up,1,0,1,0 2,down,1,1,1,1"
-    env = AgentSpaces(Spaces(ONE, spaces.Discrete(2)))
+    env = Spaces(ONE, spaces.Discrete(2))
     with pytest.raises(InputError, match="`action_labels="):
         csv(rows, env=env)
     assert csv(rows, env=env, action_labels="up,down").actions.tolist() == [0, 1]
@@ -129,7 +128,7 @@ def test_demonstrations_need_no_rewards(csv, tmp_path):
 def test_a_column_named_after_a_key_fills_that_key(csv):
     rows = "p0,p1,stock,max_stock,day,action,reward,done 1,2,30,40,4,0.5,1,1"
     space = spaces.Dict(stock=ONE, pipeline=spaces.Box(0, 99, (2,)), day=spaces.Discrete(7))
-    env = AgentSpaces(Spaces(space, ONE))
+    env = Spaces(space, ONE)
     seen = csv(rows, columns="observations=p0+p1+stock+day", env=env).observations
     assert {key: value.ravel().tolist() for key, value in seen.items()} == {
         "pipeline": [1, 2],

@@ -4,6 +4,7 @@ import resource
 import sys
 
 import gymnasium
+import h5py
 import minari
 import numpy as np
 import pandas as pd
@@ -194,6 +195,23 @@ def test_minari_imports_nothing_that_a_file_names(tmp_path, monkeypatch):
     del fields["action_space"]
     path.write_text(json.dumps(fields))
     with pytest.raises(InputError, match="lacks the spaces"):
+        load_dataset(tmp_path / "log")
+
+
+@pytest.mark.parametrize("kind", ["link", "virtual"])
+def test_minari_reads_no_other_file_that_it_names(tmp_path, kind):
+    save_dataset(make(), tmp_path / "log")
+    with h5py.File(private := str(tmp_path / "private.h5"), "w") as file:
+        file["numbers"] = [7.0, 8.0]
+    with h5py.File(tmp_path / "log/data/main_data.hdf5", "a") as file:
+        del file["episode_3/rewards"]
+        if kind == "link":
+            file["episode_3/rewards"] = h5py.ExternalLink(private, "numbers")
+        else:
+            layout = h5py.VirtualLayout((2,), float)
+            layout[:] = h5py.VirtualSource(private, "numbers", (2,))
+            file.create_virtual_dataset("episode_3/rewards", layout)
+    with pytest.raises(InputError, match="'episode_3/rewards' keeps its values in other files"):
         load_dataset(tmp_path / "log")
 
 

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from tests.toys import ROOT
 from tfrl import InputError, load_dataset
+from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.spaces import Spaces
 
 STORED = ROOT / "tests/stored"
@@ -68,10 +69,23 @@ def test_labels_masks_and_probabilities_open_whole(suffix):
 
 
 @pytest.mark.parametrize("name", ["labelled.npz", "labelled"])
-def test_saved_labels_are_not_taken_for_others(name):
-    assert len(load_dataset(STORED / "2" / name, action_labels="open,shut,wait")) == 3
-    with pytest.raises(InputError, match=r"saved in .*'open', 'shut'.*gives .*'shut', 'open'"):
-        load_dataset(STORED / "2" / name, action_labels="shut,open,wait")
+def test_saved_labels_are_matched_by_name(name):
+    path = STORED / "2" / name
+    assert load_dataset(path, action_labels="open,shut,wait").actions.tolist() == [0, 1, 1]
+    dataset = load_dataset(path, action_labels="wait,shut,new,open")
+    assert dataset.actions.tolist() == [3, 1, 1]
+    assert dataset.action_masks.tolist() == [[1, 0, 0, 1], [0, 1, 0, 1], [1, 1, 0, 0]]
+    assert dataset.action_probabilities.tolist() == [0.5, 0.25, 0.75]
+    seen = Dict(dict(dataset.observation_space, sky=LabelledDiscrete(["sun", "fog", "rain"])))
+    again = load_dataset(path, env=Spaces(seen, dataset.action_space))
+    assert (again.observations["sky"].tolist(), again.actions.tolist()) == ([0, 2, 2], [3, 1, 1])
+    with pytest.raises(InputError, match="holds 'shut'"):
+        load_dataset(path, action_labels="open,wait")
+
+
+def test_saved_labels_are_not_taken_for_others_in_columns_that_the_user_names():
+    with pytest.raises(InputError, match="numbers its labels otherwise"):
+        load_dataset(STORED / "2/labelled.npz", action_labels="shut,open", columns="a=actions")
 
 
 def test_an_agent_writes_the_same_spaces_and_orders_its_inputs_as_before():

@@ -9,7 +9,16 @@ from numpy.typing import ArrayLike
 
 from tfrl.errors import InputError
 from tfrl.spaces.labels import labels_by_part
-from tfrl.spaces.leaves import LeafSpace, Nested, assemble, bounds, leaves, pick, shape_of
+from tfrl.spaces.leaves import (
+    LeafSpace,
+    Nested,
+    assemble,
+    bounds,
+    choices_of,
+    leaves,
+    pick,
+    shape_of,
+)
 
 
 class RowError(InputError):
@@ -107,9 +116,9 @@ class Dataset:
             if self.next_action_masks is not None:
                 raise InputError("`next_action_masks` needs `action_masks`")
             return
-        if isinstance(self.action_space, spaces.Box | spaces.Dict | spaces.Tuple):
+        if not is_choice(self.action_space):
             raise InputError(f"only discrete actions can be masked, and not {self.action_space}")
-        counts = count_choices(self.action_space)
+        counts = np.array(choices_of(self.action_space))
         flags = spaces.MultiBinary(int(counts.sum()))
         masks = _checked("action_masks", self.action_masks, flags, len(self)).astype(bool)
         taken = choice_places(self.action_space, self.actions)
@@ -177,15 +186,14 @@ def check_probabilities(name: str, chances: np.ndarray, space: spaces.Space) -> 
         raise RowError(name, wrong.argmax(), problem)
 
 
-def count_choices(space: spaces.Space) -> np.ndarray:
-    """How many choices each part of a discrete action has."""
-    low, high = bounds(leaves(space)[()])
-    return np.ravel(high.astype(np.int64) - low + 1)
+def is_choice(space: spaces.Space) -> bool:
+    """Whether actions are discrete and not nested, so that they can be masked."""
+    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 def choice_places(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
     """[N, parts]: where each part of an action lies among all the choices, as in a mask."""
-    counts, low = count_choices(space), np.ravel(bounds(leaves(space)[()])[0])
+    counts, low = choices_of(space), np.ravel(bounds(leaves(space)[()])[0])
     return actions.reshape(len(actions), -1).astype(np.int64) - low + np.cumsum(counts) - counts
 
 
@@ -222,7 +230,7 @@ def abbreviate(names: Sequence[str], separator: str = ", ", most: int = 12) -> s
     return separator.join(names)
 
 
-def _invalid(values: np.ndarray, leaf: LeafSpace) -> np.ndarray:
+def outside(values: np.ndarray, leaf: LeafSpace) -> np.ndarray:
     """Which elements `leaf` cannot hold. Floats may pass its bounds, as many observations do."""
     dtype: np.dtype = np.dtype(leaf.dtype)
     if dtype.kind == "f":
@@ -261,7 +269,7 @@ def _checked(name: str, values: ArrayLike, leaf: LeafSpace, count: int) -> np.nd
         raise InputError(
             f"{name} has shape {array.shape}, but {count} transitions need shape {expected}"
         )
-    wrong = _invalid(array, leaf)
+    wrong = outside(array, leaf)
     if wrong.any():
         row = any_in_row(wrong).argmax()
         value = array[wrong][0]

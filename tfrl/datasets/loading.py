@@ -13,7 +13,7 @@ import pandas as pd
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.formats import files, minari, records
 from tfrl.datasets.table.roles import is_wanted, parse_columns
-from tfrl.datasets.table.spaces import ActionRange, LoadOptions
+from tfrl.datasets.table.spaces import AGENT, ActionRange, LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.datasets.table.transitions import load_table
 from tfrl.envs.config import EnvConfig, time_limit_of
@@ -24,19 +24,11 @@ from tfrl.spaces.leaves import leaves
 from tfrl.spaces.spaces import Spaces
 
 
-class AgentSpaces(gymnasium.Env):
-    """Stands in for `env` where the spaces are a saved agent's, so that messages say so."""
-
-    def __init__(self, spaces: Spaces) -> None:
-        self.observation_space, self.action_space = spaces.observation, spaces.action
-        self.columns = spaces.columns
-
-
 def load_dataset(
     path: str | os.PathLike[str] | pd.DataFrame,
     *,
     columns: str | Mapping[str, str | Sequence[str]] | None = None,
-    env: str | gymnasium.Env | None = None,
+    env: str | gymnasium.Env | Spaces | None = None,
     max_episode_steps: int | None = None,
     action_type: str | None = None,
     action_range: ActionRange | None = None,
@@ -53,7 +45,8 @@ def load_dataset(
         columns: the columns for roles whose names tfrl does not know, as a mapping or as
             "observations=temp+flow,actions=valve,episode=batch". * is a wildcard, and "step="
             gives a role no column.
-        env: an environment or its id, which gives the spaces and the time limit.
+        env: an environment or its id, which gives the spaces and the time limit, or an agent's
+            `spaces`.
         max_episode_steps: the log's time limit, which tells a termination from a time-out where
             no column does. It overrides the environment's.
         action_type: "discrete" or "continuous", where the file cannot tell.
@@ -69,7 +62,19 @@ def load_dataset(
         InputError: the file is unreadable, ambiguous, too large for memory or at odds with `env`.
     """
     options = LoadOptions(max_episode_steps, action_type, action_range, step_gaps)
-    if env is not None:
+    if isinstance(env, Spaces):
+        # With a range, actions are clipped to that one, and the agent compares it with its own.
+        own_range = action_range is not None and isinstance(env.action, gymnasium.spaces.Box)
+        options = dataclasses.replace(
+            options,
+            observation_space=env.observation,
+            action_space=None if own_range else env.action,
+            action_type="continuous" if own_range else action_type,
+            action_range=action_range if own_range else None,
+            source=AGENT,
+            known_columns=env.columns,
+        )
+    elif env is not None:
         with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
             leaves(actions := action_space_of(made), role="action")
             options = dataclasses.replace(
@@ -78,8 +83,6 @@ def load_dataset(
                 action_space=actions,
                 time_limit=max_episode_steps or time_limit_of(made),
             )
-        if isinstance(env, AgentSpaces):
-            options = dataclasses.replace(options, source="the agent", known_columns=env.columns)
     if action_labels is not None:
         options = _with_labels(options, action_labels)
 

@@ -1,14 +1,13 @@
 """Putting logged steps in an agent's own terms, by name, or saying why that cannot be done."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from tfrl.datasets.dataset import Dataset, abbreviate, choice_places
-from tfrl.datasets.names import normalize
+from tfrl.datasets.dataset import Dataset, abbreviate, choice_places, outside
+from tfrl.datasets.names import meaning, places_of
 from tfrl.errors import InputError, argument
 from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import (
@@ -25,8 +24,6 @@ from tfrl.spaces.leaves import (
 )
 from tfrl.spaces.spaces import Spaces, is_image, same_units
 
-# A word for the role says nothing of what a column holds, in `obs_3` or in `obs.flow`.
-_ROLE_WORD = re.compile(r"^(observations?|obs|states?|actions?|act|[osa])(?=$|[\W_\d])", re.I)
 # A second log of one plant passes the first one's range a little. This is the mean excess that
 # may be clipped away, as a share of the narrower range.
 _MOST_EXCESS = 0.05
@@ -85,17 +82,17 @@ def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
 
 def check_batch(batch: Mapping[str, Nested], spaces: Spaces) -> None:
     """Raise unless `spaces` can hold a batch from a stream, which has no names to match by."""
-    for field in ("observations", "next_observations"):
-        for path, leaf in leaves(spaces.observation).items():
-            what = f"the stream's {written(path)}"
+    for field in ("observations", "next_observations", "actions"):
+        role = "action" if field == "actions" else "observation"
+        for path, leaf in leaves(getattr(spaces, role)).items():
+            what = "the stream's " + role + "".join(f"[{key!r}]" for key in path)
             try:
                 values = pick(batch[field], path)
             except (LookupError, TypeError) as error:
                 raise InputError(f"The agent needs {what}, which is missing.") from error
             _require_held(what, values, leaf)
-    for name, values in spaces.actions.flatten(batch["actions"]).items():
-        _require_held(f"the stream's {name}", values, spaces.actions.leaves[name])
-        require_near_bounds(values, spaces.actions.leaves[name])
+            if role == "action":
+                require_near_bounds(values, leaf)
     if not np.isfinite(batch["rewards"]).all():
         raise InputError("The stream holds a reward that is not finite.")
 
@@ -109,7 +106,7 @@ def require_near_bounds(actions: np.ndarray, space: LeafSpace) -> None:
     if (excess > _MOST_EXCESS * np.where(logged > 0, np.minimum(own, logged), own)).any():
         raise InputError(
             f"The agent acts in {space}, but the logged actions run from {actions.min():g} to "
-            f"{actions.max():g}."
+            f"{actions.max():g}. If the units are the same, clip them, as `action_range` does."
         )
 
 
@@ -118,11 +115,11 @@ def _observations(batch: Nested, ours: Spaces, theirs: Spaces) -> Nested:
     arrays = []
     for path, leaf in leaves(ours.observation).items():
         values, other = given[input_name(path)], theirs.leaves[input_name(path)]
-        if order is not None and isinstance(leaf, Box):
-            values = values[:, order]
         is_vector = isinstance(leaf, Box)
         if is_vector != isinstance(other, Box) or (is_vector and not same_units(leaf, other)):
             raise InputError(f"The agent observes {ours.observation}, not {theirs.observation}.")
+        if order is not None and leaf.shape:
+            values = values[:, order]
         values = _relabelled(written(path), values, labels_by_part(leaf), labels_by_part(other))
         _require_held(f"the log's {written(path)}", values, leaf)
         arrays.append(values)
@@ -161,7 +158,7 @@ def _part(
 
 
 def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | None) -> np.ndarray:
-    """A choice that the log does not know was never allowed in it."""
+    """The log's masks with a column for each of our choices. One that it lacks is forbidden."""
     by_label = bool(labels_by_part(ours) and labels_by_part(theirs))
     parts = np.split(masks, np.cumsum(choices_of(theirs))[:-1], axis=1)
     mine, others = (_choice_names(space, by_label) for space in (ours, theirs))
@@ -201,26 +198,22 @@ def _require_held(what: str, values: np.ndarray, leaf: LeafSpace) -> None:
     if values.shape[1:] != leaf.shape or (is_image(leaf) and values.dtype.kind == "f"):
         found = f"{values.dtype} of shape {values.shape[1:]}"
         raise InputError(f"The agent expects {leaf}, but {what} is {found}.")
-    if np.dtype(leaf.dtype).kind == "f":
-        wrong = ~np.isfinite(values)
-    else:
-        low, high = bounds(leaf)
-        wrong = (values < low) | (values > high) | (values != np.round(values))
-    if wrong.any():
+    if (wrong := outside(values, leaf)).any():
         raise InputError(f"The agent expects {leaf}, but {what} holds {values[wrong][0]}.")
 
 
 def column_order(role: str, ours: Spaces, theirs: Spaces) -> list[int] | None:
     """Where the log has each of the agent's numbers, or None if they are in their places."""
     known, names = (_vector_columns(role, spaces) for spaces in (ours, theirs))
-    wanted, found = ([_meaning(name) for name in each] for each in (known, names))
-    if wanted == found or _only_count(wanted) or _only_count(found):
+    wanted, found = (list(map(meaning, each)) for each in (known, names))
+    if (order := places_of(known, names)) is None:
+        if wanted == found or _only_count(wanted) or _only_count(found):
+            return None
+    elif order == sorted(order):
         return None
-    if sorted(wanted) == sorted(found) and len(set(found)) == len(found):
-        space = ours.action if role == "actions" else ours.observation
-        vectors = [leaf for leaf in leaves(space).values() if leaf.shape]
-        if [leaf.shape for leaf in vectors] == [(len(found),)]:
-            return [found.index(meaning) for meaning in wanted]
+    parts = leaves(ours.action if role == "actions" else ours.observation).values()
+    if order and [leaf.shape for leaf in parts if leaf.shape] == [(len(order),)]:
+        return order
     listed = "+".join(known)
     raise InputError(
         f"The agent learned its {role} from the columns {abbreviate(known, '+')}, but this log "
@@ -232,12 +225,8 @@ def column_order(role: str, ours: Spaces, theirs: Spaces) -> list[int] | None:
 def _vector_columns(role: str, spaces: Spaces) -> list[str]:
     """The columns, less those that are a Dict's keys and so are already matched by name."""
     paths = leaves(spaces.observation if role == "observations" else spaces.action)
-    keys = {_meaning(str(path[-1])) for path in paths if path}
-    return [name for name in spaces.columns.get(role, ()) if _meaning(name) not in keys]
-
-
-def _meaning(name: str) -> str:
-    return normalize(_ROLE_WORD.sub("", name.strip()))
+    keys = {meaning(str(path[-1])) for path in paths if path}
+    return [name for name in spaces.columns.get(role, ()) if meaning(name) not in keys]
 
 
 def _only_count(meanings: Sequence[str]) -> bool:

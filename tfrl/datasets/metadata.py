@@ -2,19 +2,21 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
 import numpy as np
 from gymnasium import Space
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.matching import conform
 from tfrl.datasets.table.spaces import LoadOptions, all_labels
 from tfrl.errors import InputError
 from tfrl.migrations.dataset_1 import upgrade_space
 from tfrl.runtime import json_text
 from tfrl.spaces.codec import space_from_config, space_to_config
 from tfrl.spaces.leaves import KeyPath, flat_size, leaves
+from tfrl.spaces.spaces import Spaces
 
 METADATA = "tfrl_dataset"  # The name of the entry, in every format.
 VERSION = 2
@@ -27,8 +29,21 @@ class Metadata:
     transitions: int
     episode_returns: list[float]
 
-    def restore_returns(self, dataset: Dataset) -> Dataset:
-        """Give back the log's own returns, unless rows were added or removed since saving."""
+    def numbers_labels_as(self, options: LoadOptions) -> bool:
+        """Whether the numbers that were saved for labels mean the same in the given spaces."""
+        own = map(all_labels, (self.observation_space, self.action_space))
+        given = map(all_labels, (options.observation_space, options.action_space))
+        return all(not a or not b or a == b for a, b in zip(own, given, strict=True))
+
+    def restore(self, read: Callable[[LoadOptions], Dataset], options: LoadOptions) -> Dataset:
+        """What `read` gives, with its labels numbered as `options` say, and with its returns."""
+        if self.numbers_labels_as(options):
+            dataset = read(options)
+        else:
+            dataset = read(LoadOptions(options.time_limit, step_gaps=options.step_gaps))
+            seen = options.observation_space or self.observation_space
+            dataset = conform(dataset, Spaces(seen, options.action_space or self.action_space))
+        # The returns no longer hold if rows were added or removed since saving.
         if not self.episode_returns or self.transitions != len(dataset):
             return dataset
         return dataclasses.replace(dataset, episode_returns=np.array(self.episode_returns))
@@ -46,7 +61,7 @@ def write_metadata(dataset: Dataset, *, with_returns: bool = True) -> str:
     )
 
 
-def read_metadata(texts: Mapping[str, str | bytes | None], options: LoadOptions) -> Metadata | None:
+def read_metadata(texts: Mapping[str, str | bytes | None]) -> Metadata | None:
     """The metadata of several files' rows together, if tfrl saved them all. `texts` is by file."""
     saved = [_parse(source, text) for source, text in texts.items() if text]
     if len(saved) < len(texts):
@@ -54,12 +69,6 @@ def read_metadata(texts: Mapping[str, str | bytes | None], options: LoadOptions)
     spaces = [(each.observation_space, each.action_space) for each in saved]
     if others := [pair for pair in spaces if pair != spaces[0]]:
         raise InputError(f"the files were saved in different spaces, {spaces[0]} and {others[0]}")
-    # The files hold labels' numbers, which must mean the same in the given spaces.
-    for own, given in zip(
-        spaces[0], (options.observation_space, options.action_space), strict=True
-    ):
-        if all_labels(own) and all_labels(given) not in ({}, all_labels(own)):
-            raise InputError(f"{min(texts)} was saved in {own}, but {options.source} gives {given}")
     returns = [each.episode_returns for each in saved]
     joined = np.concatenate(returns).tolist() if all(returns) else []
     return Metadata(*spaces[0], sum(each.transitions for each in saved), joined)

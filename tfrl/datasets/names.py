@@ -1,9 +1,9 @@
 """Telling whether two columns' names are the same, within a log or from one log to the next."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-Names = Mapping[str, Sequence[str]]
+_ROLE_WORD = re.compile(r"^(observations?|obs|states?|actions?|act|[osa])(?=$|[\W_\d])", re.I)
 
 
 def normalize(name: str) -> str:
@@ -11,8 +11,16 @@ def normalize(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"(?<=\w)'(?![^\W\d_])", "prime", name.casefold()))
 
 
-def in_order_of(known: Sequence[str], names: Sequence[str]) -> tuple[str, ...] | None:
-    """`names` in the order of `known`, if they are the same names."""
-    spellings, keys = {normalize(name): name for name in names}, list(map(normalize, known))
-    same = len(spellings) == len(names) and sorted(spellings) == sorted(keys)
-    return tuple(spellings[key] for key in keys) if same else None
+def meaning(name: str) -> str:
+    """A name without any word for its role, which says nothing of what `obs.flow` holds."""
+    return normalize(_ROLE_WORD.sub("", name.strip()))
+
+
+def places_of(known: Sequence[str], names: Sequence[str]) -> list[int] | None:
+    """Where each of `known` is among `names`, if they name the same things."""
+    # Whole names go first, since `obs.valve` and `act.valve` have one meaning.
+    for key in (normalize, meaning):
+        wanted, places = list(map(key, known)), {key(name): i for i, name in enumerate(names)}
+        if len(places) == len(names) and sorted(places) == sorted(wanted):
+            return [places[each] for each in wanted]
+    return None

@@ -1,5 +1,6 @@
 """A `tf.data.Dataset` of logged transitions, for data that does not fit in memory."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,24 +46,28 @@ def preview(rows: tf.data.Dataset) -> dict[str, Any]:
 
 def infer_spaces(batch: dict[str, Any]) -> Spaces:
     """Whole-number dtypes [B] mean discrete actions. Otherwise the bounds are the data's range."""
+    masks = batch.get("action_masks")
 
-    def observation_space(values: Any) -> Space:
-        if isinstance(values, dict):
-            return Dict({key: observation_space(part) for key, part in values.items()})
-        if isinstance(values, tuple):
-            return Tuple([observation_space(part) for part in values])
+    def observed(values: np.ndarray) -> Space:
         if values.dtype == np.uint8:
             return Box(0, 255, values.shape[1:], np.uint8)
         return Box(-np.inf, np.inf, values.shape[1:], np.float32)
 
-    actions = batch["actions"]
-    low, high = actions.min(axis=0), actions.max(axis=0)
-    action_space: Space
-    masks = batch.get("action_masks")
-    if actions.ndim == 1 and masks is not None:
-        action_space = Discrete(masks.shape[1])
-    elif actions.ndim == 1 and np.issubdtype(actions.dtype, np.integer):
-        action_space = Discrete(high - low + 1, start=low)
-    else:
-        action_space = Box(np.array(low, np.float32), np.array(high, np.float32), low.shape)
-    return Spaces(observation_space(batch["observations"]), action_space, masks is not None)
+    def acted(values: np.ndarray) -> Space:
+        low, high = values.min(axis=0), values.max(axis=0)
+        if values.ndim == 1 and masks is not None:
+            return Discrete(masks.shape[1])
+        if values.ndim == 1 and np.issubdtype(values.dtype, np.integer):
+            return Discrete(high - low + 1, start=low)
+        return Box(np.array(low, np.float32), np.array(high, np.float32), low.shape)
+
+    seen, actions = _nested(observed, batch["observations"]), _nested(acted, batch["actions"])
+    return Spaces(seen, actions, masks is not None)
+
+
+def _nested(leaf_space: Callable[[np.ndarray], Space], values: Any) -> Space:
+    if isinstance(values, dict):
+        return Dict({key: _nested(leaf_space, part) for key, part in values.items()})
+    if isinstance(values, tuple):
+        return Tuple([_nested(leaf_space, part) for part in values])
+    return leaf_space(values)

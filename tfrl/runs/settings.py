@@ -4,7 +4,7 @@ import contextlib
 from typing import Annotated, Any
 
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.loading import AgentSpaces, load_dataset
+from tfrl.datasets.loading import load_dataset
 from tfrl.envs.config import DEEPEST_STACK, VECTORIZATIONS, EnvConfig
 from tfrl.envs.info import InfoMetrics, parse_log_info
 from tfrl.errors import InputError
@@ -102,9 +102,7 @@ class DatasetSettings(EnvSettings):
     def load_dataset(self, spaces: Spaces | None = None) -> Dataset:
         """Read the dataset in the spaces of `env`, or else in `spaces`, or else in its own."""
         with contextlib.ExitStack() as opened:
-            env = opened.enter_context(self.env_config().make()) if self.env else None
-            if env is None and spaces is not None:
-                env = AgentSpaces(spaces)
+            env = opened.enter_context(self.env_config().make()) if self.env else spaces
             return load_dataset(
                 str(self.dataset),
                 columns=self.columns,
@@ -114,7 +112,7 @@ class DatasetSettings(EnvSettings):
                 env=env,
                 max_episode_steps=self.max_episode_steps,
                 action_type=self.action_type,
-                action_range=None if spaces else self._action_bounds(),
+                action_range=None if spaces and self.env else self._action_bounds(),
             )
 
     def _action_bounds(self) -> tuple[Any, Any] | None:

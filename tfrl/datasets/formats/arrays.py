@@ -54,7 +54,7 @@ def read_hdf5(path: Path) -> Part:
 
     def read(name: str) -> np.ndarray:
         with h5py.File(path) as file:
-            return _stored_in(file, name)
+            return np.asarray(_stored_in(file, name)[()])
 
     with h5py.File(path) as file:
         file.visititems(visit)
@@ -84,11 +84,22 @@ def new_hdf5(path: Path) -> Iterator[h5py.File]:
     path.write_bytes(image.getbuffer())
 
 
-def _stored_in(file: h5py.File, name: str) -> np.ndarray:
-    array = file[name]
-    if array.external:  # It could name any file on this machine.
-        raise ValueError(f"{name!r} keeps its values in other files; copy them into this one")
-    return np.asarray(array[()])
+def require_self_contained(path: Path) -> None:
+    with h5py.File(path) as file:
+        names: list[str] = []
+        file.visit_links(names.append)
+        for name in names:
+            _stored_in(file, name)
+
+
+def _stored_in(file: h5py.File, name: str) -> h5py.Dataset | h5py.Group:
+    """A link, and an external or a virtual array, could name any file on this machine."""
+    if not isinstance(file.get(name, getlink=True), h5py.ExternalLink):
+        item = file[name]
+        is_pointer = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
+        if item.file == file and not is_pointer:
+            return item
+    raise ValueError(f"{name!r} keeps its values in other files; copy them into this one")
 
 
 def _columns(layouts: Layouts, read: Callable[[str], np.ndarray]) -> dict[str, LazyColumn]:
@@ -134,7 +145,7 @@ def _d3rlpy_episodes(path: Path, layouts: Layouts, count: int) -> Part:
     def read(first: str) -> np.ndarray:
         with h5py.File(path) as file:
             names = (first.replace("_0", f"_{i}", 1) for i in range(count))
-            return np.concatenate([np.atleast_1d(_stored_in(file, name)) for name in names])
+            return np.concatenate([np.atleast_1d(_stored_in(file, name)[()]) for name in names])
 
     lengths = np.array([layouts[f"actions_{i}"][0][0] for i in range(count)])
     columns, rows = _episode_columns(lengths, "terminals", read("terminated_0")), int(lengths.sum())

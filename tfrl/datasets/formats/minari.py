@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
 import re
@@ -15,7 +16,7 @@ from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
 
 from tfrl.datasets.dataset import Dataset, any_in_row
-from tfrl.datasets.formats.arrays import new_hdf5
+from tfrl.datasets.formats.arrays import new_hdf5, require_self_contained
 from tfrl.datasets.metadata import METADATA, read_metadata, write_metadata
 from tfrl.datasets.table.spaces import LoadOptions, all_labels, check_scale, fit_actions
 from tfrl.datasets.table.table import check_memory, reading
@@ -55,6 +56,8 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
             raise ValueError("its metadata lacks the spaces")
         for key in ("observation_space", "action_space", "env_spec", "eval_env_spec"):
             json_text.parse(fields.get(key) or "{}")  # Minari would parse them at any depth.
+        if (data := folder / "main_data.hdf5").exists():
+            require_self_contained(data)
         source = require_minari().MinariDataset(folder)
         observation_space, action_space = source.observation_space, source.action_space
         parts = [*leaves(observation_space).values(), *leaves(action_space, role="action").values()]
@@ -62,15 +65,15 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
         rows = source.total_steps + source.total_episodes
         check_memory(folder, rows * step_size, rows)
         episodes = [episode for episode in source.iterate_episodes() if len(episode)]
-    metadata = read_metadata({str(folder): fields.get(METADATA)}, options)
+    metadata = read_metadata({str(folder): fields.get(METADATA)})
     # Minari's own spaces have no labels.
     if metadata and (all_labels(metadata.observation_space) or all_labels(metadata.action_space)):
         observation_space, action_space = metadata.observation_space, metadata.action_space
+    read = functools.partial(_join, episodes, observation_space, action_space)
     try:
-        dataset = _join(episodes, observation_space, action_space, options)
+        return metadata.restore(read, options) if metadata else read(options)
     except ValueError as error:
         raise InputError(f"{folder}: {error}") from error
-    return metadata.restore_returns(dataset) if metadata else dataset
 
 
 def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> None:
@@ -182,10 +185,8 @@ def _join(
             return None
         return np.concatenate([array[part] for array in arrays])
 
-    if (
-        leaves(wanted := options.action_space or stored_actions).keys()
-        != leaves(stored_actions).keys()
-    ):
+    wanted = options.action_space or stored_actions
+    if leaves(wanted).keys() != leaves(stored_actions).keys():
         raise InputError(f"actions are in {stored_actions}, but {options.source} gives {wanted}")
     parts = (np.concatenate([pick(each.actions, at) for each in episodes]) for at in leaves(wanted))
     current, actions = observations(before), np.hstack([a.reshape(len(a), -1) for a in parts])

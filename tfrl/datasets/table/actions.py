@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.dataset import RowError, check_probabilities, choice_places, count_choices
+from tfrl.datasets.dataset import RowError, check_probabilities, choice_places, is_choice
 from tfrl.datasets.names import normalize
 from tfrl.datasets.table.observations import order_by_keys
 from tfrl.datasets.table.role_columns import RoleColumns
@@ -11,7 +11,7 @@ from tfrl.datasets.table.roles import PROBABILITY_ROLES
 from tfrl.datasets.table.spaces import fit_actions, is_integral, sorted_labels
 from tfrl.errors import InputError, argument
 from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
-from tfrl.spaces.leaves import map_leaves
+from tfrl.spaces.leaves import choices_of, map_leaves
 
 _GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_labels="left,right"`'
 
@@ -48,7 +48,7 @@ class Actions:
 
     def mask(self, role: str) -> np.ndarray:
         """[rows, choices] bool. A final observation's row allows whatever it leaves empty."""
-        if isinstance(self.space, spaces.Box | spaces.Dict | spaces.Tuple):
+        if not is_choice(self.space):
             raise InputError(
                 f"{self._log.name(role)} is a mask, but the actions are continuous or nested; "
                 f"leave it out by {argument('columns', f'{role}=')}"
@@ -80,9 +80,9 @@ class Actions:
         if role == "action_log_probability":
             chances = np.exp(np.minimum(chances, 700))
         elif chances.shape[1] > 1:
-            if isinstance(self.space, spaces.Box | spaces.Dict | spaces.Tuple):
+            if not is_choice(self.space):
                 raise RowError(name, 0, "a continuous action has one density, not several")
-            chances, counts = self._by_choice(role).astype(np.float64), count_choices(self.space)
+            chances, counts = self._by_choice(role).astype(np.float64), choices_of(self.space)
             totals = np.add.reduceat(chances, np.cumsum(counts) - counts, axis=1)
             if (wrong := (np.abs(totals - 1) > 0.05).any(axis=1) & ~final).any():
                 problem = "the probabilities of all the choices do not add up to 1"
@@ -114,7 +114,7 @@ class Actions:
 
     def _by_choice(self, role: str) -> np.ndarray:
         """A role's values with a column for each choice, in the order of the choices' numbers."""
-        array, name, width = self._log[role], self._log.name(role), count_choices(self.space).sum()
+        array, name, width = self._log[role], self._log.name(role), sum(choices_of(self.space))
         labels = [normalize(label) for part in labels_by_part(self.space) for label in part]
         # A column such as can_go_left belongs to the longest label that ends its name.
         endings = [

@@ -5,19 +5,21 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from tfrl.datasets.names import Names
+from tfrl.datasets.matching import require_near_bounds
 from tfrl.errors import InputError
 from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import KeyPath, Nested, assemble, bounds, flat_size, leaves, pick, shape_of
 
 # (low, high), each one number or one for each dimension.
 ActionRange = Sequence[ArrayLike]
+
+AGENT = "the agent"
 
 _MAX_GUESSED_ACTIONS = 32
 _MAX_DISCRETE_ACTIONS = 100_000
@@ -34,7 +36,7 @@ class LoadOptions:
     observation_space: spaces.Space | None = None
     action_space: spaces.Space | None = None
     source: str = "`env`"
-    known_columns: Names = dataclasses.field(default_factory=dict)
+    known_columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         kind, limit = self.action_type, self.time_limit
@@ -78,6 +80,9 @@ def fit_actions(
     source = source if options.action_space is None else options.source
     actions = unflatten_columns(space, "actions", [actions], source)
     check_scale("actions", actions, space, source)
+    if source == AGENT:  # An agent has no environment that would have clipped them.
+        for keys, leaf in leaves(space).items():
+            require_near_bounds(pick(actions, keys), leaf)
     if not isinstance(space, spaces.Box):
         return space, actions, []
     # Logs of Gaussian policies hold the actions as they were before the environment clipped them.

@@ -1,10 +1,12 @@
 """From a table of steps to transitions: the one path that every tabular format takes."""
 
+import functools
+
 import numpy as np
 
 from tfrl.datasets.dataset import Dataset, RowError, find_jumps, sum_by_episode
 from tfrl.datasets.metadata import Metadata, column_names, read_metadata
-from tfrl.datasets.names import in_order_of
+from tfrl.datasets.names import places_of
 from tfrl.datasets.table.actions import Actions
 from tfrl.datasets.table.episodes import EpisodeEnds, find_episode_ends
 from tfrl.datasets.table.observations import read_observations
@@ -18,22 +20,33 @@ from tfrl.spaces.leaves import map_leaves
 
 
 def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset:
-    metadata = read_metadata({part.source: part.metadata for part in table.parts}, options)
-    if patterns.keys() & {*SPACE_ROLES, "rewards"}:
-        metadata = None  # It describes other columns than the user's.
+    metadata = read_metadata({part.source: part.metadata for part in table.parts})
+    # Metadata describes the columns that tfrl saved, and no others that the user names.
+    if metadata and not patterns.keys() & {*SPACE_ROLES, "rewards"}:
+        return metadata.restore(functools.partial(_read, table, patterns, metadata), options)
+    if metadata and not metadata.numbers_labels_as(options):
+        raise InputError(
+            f"{table.source} numbers its labels otherwise than {options.source} does; leave its "
+            "observations, actions and rewards out of `columns`, and they are matched by name"
+        )
+    return _read(table, patterns, None, options)
+
+
+def _read(
+    table: Table, patterns: Columns, metadata: Metadata | None, options: LoadOptions
+) -> Dataset:
     roles = assign_roles(table, (_saved_columns(table, metadata) if metadata else {}) | patterns)
     for role, known in options.known_columns.items():
-        if (ordered := in_order_of(known, roles[role])) and ordered != roles[role]:
-            patterns = patterns | {role: ordered}
+        if (order := places_of(known, roles[role])) and order != sorted(order):
+            patterns = patterns | {role: tuple(roles[role][place] for place in order)}
             roles = assign_roles(table, patterns)
     log = RoleColumns(table, roles, patterns, options)
     try:
-        dataset = _to_dataset(log, metadata)
+        return _to_dataset(log, metadata)
     except RowError as error:  # From code that sees only arrays, and no file or row number.
         raise table.cell_error(error.field, error.row, error.problem) from error
     except InputError as error:
         raise InputError(f"{table.source}: {error}") from error
-    return metadata.restore_returns(dataset) if metadata else dataset
 
 
 def _saved_columns(table: Table, metadata: Metadata) -> Columns:
