@@ -104,7 +104,7 @@ def test_a_dataset_is_refused_for_want_of_extras(outside):
 def test_the_commands_train_resume_and_export_it_each_in_a_new_process(outside, tmp_path):
     run_command(tmp_path, "train", *FLAGS, "--ratio_cap=3", "--steps=32", "--run_dir=run")
     run_command(tmp_path, "train", "--resume=run", "--steps=64", "--trust")
-    run_command(tmp_path, "export", "--model=run/final.keras", "--export_dir=exported")
+    run_command(tmp_path, "export", "--model=run/final.keras", "--export_dir=exported", "--trust")
 
     rows = RunFolder(tmp_path / "run").read_metrics()
     # A second warm-up would show that the replay was lost.
