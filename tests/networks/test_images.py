@@ -55,6 +55,20 @@ def test_an_agent_learns_from_stacks_of_channels_first_frames(frame, channels, t
     assert input_channels(keras.saving.load_model(tmp_path / "agent.keras")) == channels
 
 
+@pytest.mark.parametrize(("image_axes", "convolutions"), [("longest", 0), ("positional", 2)])
+def test_a_stack_of_byte_vectors_gets_no_cnn_unless_it_was_stored_with_one(
+    image_axes, convolutions, tmp_path
+):
+    env = tfrl.EnvConfig(lambda: Strict(Box(0, 255, (32,), np.uint8), Discrete(3)), frame_stack=4)
+    agent, heir = small("dqn", "eager", replay_capacity=32, image_axes=image_axes), tfrl.PPO()
+    agent.fit(env, steps=16, verbose=0)
+    agent.save(tmp_path / "agent.keras")
+    heir.init_from(tmp_path / "agent.keras")
+    assert sum(weight.ndim == 4 for weight in heir.actor.weights) == convolutions
+    seen = np.random.default_rng(0).integers(256, size=(8, 4, 32), dtype=np.uint8)
+    np.testing.assert_array_equal(heir.predict(seen), agent.predict(seen))
+
+
 def test_a_stored_policy_keeps_its_reading_of_the_axes_in_another_agent():
     stored = keras.saving.load_model(ROOT / "tests/stored/2/agents/reinforce-stack/agent.keras")
     agent, seen = tfrl.PPO(), stored.spaces.observation.sample()[None]

@@ -15,15 +15,19 @@ from tfrl.networks.tower import dense
 _LARGE_IMAGE = 36
 _LARGE_LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))
 _SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
+_MOST_FRAMES = 16
 
 
-def height_axis(shape: Sequence[int], rule: str) -> int:
+def height_axis(shape: Sequence[int], rule: str) -> int | None:
     """Where an image's height is, with its width next. All other axes hold channels and frames.
 
-    `rule` is the setting `image_axes`.
+    It is None for a stack of a few long vectors, such as Atari's RAM, in which neighbouring
+    numbers have nothing in common. `rule` is the setting `image_axes`.
     """
     if rule == "positional":
         return int(len(shape) == 4 or (len(shape) == 3 and shape[0] < shape[2]))
+    if len(shape) == 2 and shape[0] <= _MOST_FRAMES and 4 * shape[0] <= shape[1]:
+        return None
     # Of four axes the first counts frames, unless the last two are far the shorter ones.
     stacked = len(shape) == 4 and min(shape[:2]) < 2 * max(shape[2:])
 
@@ -45,7 +49,7 @@ def _channels_last(images: tf.Tensor, axis: int) -> tf.Tensor:
 
 
 class ImageEncoder(keras.Layer):
-    """A small CNN."""
+    """A small CNN. What has no height and width is only flattened."""
 
     def __init__(self, seed: int, image_axes: str) -> None:
         super().__init__()
@@ -53,6 +57,8 @@ class ImageEncoder(keras.Layer):
 
     def build(self, shape: Sequence[int]) -> None:
         self.axis = height_axis(shape[1:], self.image_axes)
+        if self.axis is None:
+            return
         large = min(shape[self.axis + 1 : self.axis + 3]) >= _LARGE_IMAGE
         self.convolutions = [
             keras.layers.Conv2D(
@@ -67,6 +73,8 @@ class ImageEncoder(keras.Layer):
         self.summary = dense(256 if large else 64, "relu", self.seed)
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
+        if self.axis is None:
+            return _flatten(images)
         features = _channels_last(images, self.axis)
         for convolution in self.convolutions:
             features = convolution(features)
