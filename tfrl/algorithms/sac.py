@@ -1,7 +1,9 @@
 """Soft actor-critic, with twin critics (Haarnoja et al. 2018b) or a value network (2018a)."""
 
+import math
 from typing import Annotated, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfrl.agent.registry import register
@@ -11,7 +13,6 @@ from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.temperature import Temperature
 from tfrl.networks.tower import Tower
 from tfrl.ops import distributions, losses, noise, statistics
 from tfrl.settings import Option
@@ -39,6 +40,16 @@ class Draw(NamedTuple):
     z: tf.Tensor
     action: tf.Tensor
     log_probability: tf.Tensor
+
+
+class Temperature(Network):
+    """The entropy's weight, as a network of one weight so that it has an optimizer too."""
+
+    def __init__(self, start: float, name: str = "temperature") -> None:
+        super().__init__(locals())
+        initializer = keras.initializers.Constant(math.log(start))
+        self.log_value = self.add_weight(shape=[], initializer=initializer, name="log_value")
+        self.built = True
 
 
 @register("sac")
@@ -111,7 +122,7 @@ class SAC(OffPolicyAgent):
 
     def train_step(self, batch: Transitions) -> Logs:
         config = self.config
-        states, temperature = self.states(batch.observation), self.temperature.value()
+        states, temperature = self.states(batch.observation), tf.exp(self.temperature.log_value)
 
         next_values = self._next_values(self.states(batch.next_observation), temperature)
         logs = self.step_critic(states, batch, next_values)
@@ -122,7 +133,8 @@ class SAC(OffPolicyAgent):
         if config.tune_temperature:
             target = config.target_entropy
             target = -self.spaces.actions.size if target is None else target
-            self.temperature.train_step(actor_logs["entropy"] - target)
+            surplus = tf.stop_gradient(actor_logs["entropy"] - target)
+            self.temperature.minimize(lambda: {"loss": self.temperature.log_value * surplus})
         if config.value_network:
             value_logs = self.value_critic.train_step((states, actor_logs["soft_values"], weights))
             logs["value_loss"] = value_logs["loss"]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from tfrl.errors import InputError, argument
 from tfrl.forecasting.env import SeriesEnv
+from tfrl.forecasting.reading import read_series
 from tfrl.runtime import files
 
 _TRAINING_SHARE = 0.75
@@ -20,10 +21,7 @@ class Forecast:
     def __init__(
         self, path: str, column: str, window: int, encoding: str | None, form: str
     ) -> None:
-        """`form` is RDPG's."""
-        # Not above, so that other runs load no table library.
-        from tfrl.forecasting.reading import read_series
-
+        """`form` is RDPG's setting, which says whether errors are on each window's own scale."""
         self.values = read_series(path, column, encoding)
         self._column, self._window = column, window
         self._split = int(len(self.values) * _TRAINING_SHARE)

@@ -12,6 +12,7 @@ from tfrl.networks.heads import ActionHead, make_head
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import ClosedForm
+from tfrl.ops.losses import Scalar
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -51,29 +52,13 @@ class Actor(Network):
         head: str | ActionHead = "stochastic",
         action_activation: str | None = None,
         initial_log_std: float = 0.0,
-        entropy_weight: float | Callable[[], tf.Tensor | float] = 0.0,
+        entropy_weight: Scalar | Callable[[], Scalar] = 0.0,
         seed: int = 0,
         name: str = "actor",
     ) -> None:
-        options = {
-            "action_space": action_space,
-            "body": body,
-            "torso": torso,
-            "observation_keys": None if observation_keys is None else list(observation_keys),
-            "hidden_units": list(hidden_units),
-            "activation": activation,
-            "layer_norm": layer_norm,
-            "head": head,
-            "action_activation": action_activation,
-            "initial_log_std": initial_log_std,
-            "entropy_weight": float(
-                entropy_weight() if callable(entropy_weight) else entropy_weight
-            ),
-            "seed": seed,
-        }
-        super().__init__(options, name=name)
+        super().__init__(locals() | {"entropy_weight": float(_now(entropy_weight))})
         self.entropy_weight = entropy_weight
-        self.head = make_head(head, action_space, initial_log_std, action_activation)
+        self.head: ActionHead = make_head(head, action_space, initial_log_std, action_activation)
         self.tower = Tower(
             body,
             hidden_units,
@@ -99,9 +84,6 @@ class Actor(Network):
         """The same, from the body's output."""
         return self.head.distribution(self.tower.after_body(features), mask)
 
-    def default_loss(self) -> keras.losses.Loss:
-        return self.head.default_loss()
-
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         if getattr(loss, "from_logits", False):
             raise InputError("An Actor outputs probabilities, so its loss needs from_logits=False.")
@@ -118,8 +100,12 @@ class Actor(Network):
         """`batch_loss`, for a policy that has been computed already."""
         predictions = policy.parameters()
         loss = self.compute_loss(None, targets, predictions, weights)
-        bonus = self.entropy_weight() if callable(self.entropy_weight) else self.entropy_weight
+        bonus = _now(self.entropy_weight)
         if tf.is_tensor(bonus) or bonus:
             entropy = policy.entropy() * (1.0 if weights is None else weights)
             loss -= bonus * tf.reduce_mean(entropy)
         return predictions, {"loss": loss}
+
+
+def _now(weight: Scalar | Callable[[], Scalar]) -> Scalar:
+    return weight() if callable(weight) else weight

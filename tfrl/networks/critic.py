@@ -59,24 +59,9 @@ class Critic(Network):
     ) -> None:
         if head is not None and (never_positive or not isinstance(head, ValueHead)):
             raise InputError("A critic's `head` is a ValueHead, and replaces `never_positive`.")
-        options = {
-            "body": body,
-            "torso": torso,
-            "observation_keys": None if observation_keys is None else list(observation_keys),
-            "head": head,
-            "hidden_units": list(hidden_units),
-            "activation": activation,
-            "layer_norm": layer_norm,
-            "members": members,
-            "action_units": action_units,
-            "never_positive": never_positive,
-            "choices": choices,
-            "dueling": dueling,
-            "seed": seed,
-        }
-        super().__init__(options, name=name)
+        super().__init__(locals())
         self.choices, self.dueling = choices, dueling
-        self.head = head or (NeverPositiveHead() if never_positive else ValueHead())
+        self.head: ValueHead = head or (NeverPositiveHead() if never_positive else ValueHead())
         given = [part for part in (body, torso) if part is not None]
         self._given_weights = frozenset(id(weight) for part in given for weight in part.weights)
         self.towers = [
@@ -157,9 +142,6 @@ class Critic(Network):
             return outputs
         advantages, value = tf.split(outputs, [self.choices, 1], axis=-2)
         return value + advantages - tf.reduce_mean(advantages, axis=-2, keepdims=True)
-
-    def default_loss(self) -> keras.losses.Loss:
-        return self.head.default_loss()
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool

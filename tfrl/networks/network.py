@@ -1,6 +1,7 @@
 """What the actor, the critic and the VAE share: how a network learns, and how it is saved."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
@@ -12,6 +13,7 @@ from tfrl.errors import InputError
 from tfrl.migrations.networks import current_options
 from tfrl.networks import backend, bodies
 from tfrl.networks.bodies import States
+from tfrl.networks.heads import Head
 from tfrl.runtime import control
 from tfrl.spaces.codec import space_from_config, space_to_config
 
@@ -27,10 +29,11 @@ def split_inputs(inputs: Inputs) -> tuple[States, tf.Tensor | None]:
 class Network(keras.Model):
     """A Keras model that learns by its own `train_step`, alone or inside an agent.
 
-    Subclasses pass their constructor's arguments up as `options`, which saves and copies them.
+    A subclass passes its constructor's arguments up, as `locals()`, to be saved and copied.
     Its inputs and outputs are float32, whatever precision its hidden layers compute in.
     """
 
+    head: Head | None = None
     # Whether Dropout and BatchNormalization are in training mode while it learns.
     learns_in_training_mode = True
     # The `id` of each shared variable that only another network may change.
@@ -38,9 +41,13 @@ class Network(keras.Model):
     # Whether the user of an agent gave this network a loss or metrics.
     compiled_by_user = False
 
-    def __init__(self, options: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(self, arguments: dict[str, Any]) -> None:
         backend.require_supported()
-        super().__init__(dtype="float32", **kwargs)
+        options = {name: arguments[name] for name in arguments if name not in ("self", "__class__")}
+        super().__init__(dtype="float32", name=options.pop("name"))
+        for name in ("hidden_units", "observation_keys"):
+            if options.get(name) is not None:
+                options[name] = list(options[name])
         # A closure, so that Keras does not track the body a second time.
         self._options = lambda: options
         self.has_body = "body" in options
@@ -52,14 +59,13 @@ class Network(keras.Model):
         return keys if keys is None else tuple(keys)
 
     def default_loss(self) -> keras.losses.Loss | None:
-        return None
+        return None if self.head is None else self.head.default_loss()
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool
     ) -> tuple[tf.Tensor, Logs]:
         """The predictions, and the logs of one batch, of which "loss" is minimised."""
-        predictions = self(inputs, training=training)
-        return predictions, {"loss": self.compute_loss(inputs, targets, predictions, weights)}
+        raise NotImplementedError
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         optimizer = keras.optimizers.get(optimizer)
@@ -147,7 +153,7 @@ class Network(keras.Model):
             name: bodies.clone(value) if isinstance(value, keras.Layer) else value
             for name, value in self._options().items()
         }
-        target = type(self)(**options, name=f"target_{self.name}")
+        target = type(self)(**options | {"name": f"target_{self.name}"})
         self(inputs)
         target(inputs)
         target.set_weights(self.get_weights())
@@ -208,11 +214,4 @@ def descend(networks: Sequence[Network], tape: tf.GradientTape, loss: tf.Tensor)
             for each in gradients[index]
         ]
     for network, mine, variables in zip(networks, gradients, shares, strict=True):
-        _apply(network, mine, variables)
-
-
-def _apply(network: Network, gradients: list[tf.Tensor], variables: list[keras.Variable]) -> None:
-    def apply() -> None:
-        network.optimizer.apply(gradients, variables)
-
-    control.fused(apply)
+        control.fused(functools.partial(network.optimizer.apply, mine, variables))

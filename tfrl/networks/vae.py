@@ -53,25 +53,10 @@ class VAE(Network):
     ) -> None:
         if prior not in ("learned", "standard"):
             raise InputError(f'prior is "learned" or "standard", not {prior!r}.')
-        options = {
-            "action_space": action_space,
-            "body": body,
-            "torso": torso,
-            "observation_keys": None if observation_keys is None else list(observation_keys),
-            "hidden_units": list(hidden_units),
-            "activation": activation,
-            "layer_norm": layer_norm,
-            "latent_size": latent_size,
-            "prior": prior,
-            "head": head,
-            "initial_log_std": initial_log_std,
-            "beta": beta,
-            "seed": seed,
-        }
-        super().__init__(options, name=name)
+        super().__init__(locals())
         self.latent_size, self.beta, self.learns_prior = latent_size, beta, prior == "learned"
         self.body = body
-        self.head = make_head(head, action_space, initial_log_std)
+        self.head: ActionHead = make_head(head, action_space, initial_log_std)
         tower = functools.partial(Tower, None, hidden_units, activation, layer_norm=layer_norm)
         self.encoder = tower(2 * latent_size, seed=seed)
         self.decoder = tower(self.head.units, torso=torso, seed=seed + 100)
@@ -109,9 +94,6 @@ class VAE(Network):
         if not self.encoder.built:
             self.posterior(embedded, _zeros(embedded, self.head.actions.width))
         return self.decode(embedded, self.prior(embedded).mean, mask, training).parameters()
-
-    def default_loss(self) -> keras.losses.Loss:
-        return self.head.default_loss()
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool

@@ -1,4 +1,4 @@
-"""Weighted moments, in which a weight of zero marks padding, and an ensemble's extremes."""
+"""Weighted moments, in which a weight of zero marks padding, and an ensemble's minimum."""
 
 import functools
 
@@ -12,10 +12,6 @@ def lowest(values: tf.Tensor) -> tf.Tensor:
     can round the two sides of that comparison differently, and the gradient is then NaN.
     """
     return functools.reduce(tf.minimum, tf.unstack(values, axis=-1))
-
-
-def highest(values: tf.Tensor) -> tf.Tensor:
-    return -lowest(-values)
 
 
 def unit_mean(weights: tf.Tensor) -> tf.Tensor:

@@ -47,7 +47,7 @@ class ActionNoise:
         return self._kept * previous + fresh if self._kept else fresh
 
     def with_unit_variance(self, drawn: tf.Tensor) -> tf.Tensor:
-        # With no pull at all the variance grows without end, so it is taken at a thousand steps.
+        # With ou_theta at 0 the variance grows without end, so take that after a thousand steps.
         return drawn * math.sqrt(max(1 - self._kept**2, 1e-3))
 
     def random_until_trained(
@@ -80,5 +80,6 @@ class ActionNoise:
 
     @property
     def _kept(self) -> float:
+        """The share of the last step's noise that is in this step's."""
         config = self._agent.config
         return 1 - config.ou_theta if config.exploration == "ou" else 0.0

@@ -153,7 +153,8 @@ class OnPolicyAgent(Agent):
             return values, tf.reshape(
                 self.estimate_value(steps.next_observation, next_state), shape
             )
-        # Outside XLA a batch may have any size, so only the observations that are new are valued.
+        # Mostly V(s') is the next step's V(s). Outside XLA a batch may have any size, so the
+        # critic runs only on the rest.
         follows = tf.concat([(rollout.valid & ~rollout.ended)[:-1], rollout.ended[:1] & False], 0)
         new = tf.where(tf.reshape(~follows, [-1]))
         known = tf.reshape(tf.roll(values, -1, axis=0), [-1])
@@ -242,7 +243,7 @@ class OnPolicyAgent(Agent):
         if not self.statistics_to_move():
             return
         steps = control.merge_leading_axes(rollout)
-        # Real steps stand in for the padding, in turn.
+        # Padding would skew the statistics, so the real steps are repeated in its place.
         flags = tf.cast(steps.valid, tf.int32)
         turns = tf.range(flags.shape[0]) % tf.maximum(tf.reduce_sum(flags), 1)
         steps = control.take(steps, tf.searchsorted(tf.cumsum(flags), turns + 1))

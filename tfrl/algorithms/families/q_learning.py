@@ -66,7 +66,7 @@ class EpsilonGreedy:
     def best_value(
         self, values: tf.Tensor, observation: Observation, by: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """The value of the best allowed action, [B]. Other values may choose it, `by`."""
+        """`values` at the allowed action that is best by them, or by the values `by`: [B]."""
         best = self.best_choice(values if by is None else by, observation)
         return tf.reduce_sum(self._agent.spaces.actions.encode(best) * values, axis=-1)
 
