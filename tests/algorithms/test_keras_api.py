@@ -186,7 +186,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_stored(tmp_path):
         (lambda agent: agent.fit(np.zeros(3), steps=8), "got ndarray"),
         (lambda agent: agent.predict([0.0]), "predict takes a batch"),
         (lambda agent: agent.act([0.0], action_mask=[1]), "built without action_mask"),
-        (lambda agent: agent.evaluate("CartPole-v1"), "The policy takes"),
+        (lambda agent: agent.evaluate("CartPole-v1"), "The agent observes"),
     ],
 )
 def test_mistakes_are_named(mistake, message):

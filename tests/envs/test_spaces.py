@@ -54,7 +54,7 @@ def test_spaces_survive_json():
         (Text(3), Discrete(2), "not Text"),
         (Dict({"a": Sequence(Discrete(2))}), Discrete(2), "not Sequence"),
         (Dict({"a b": Discrete(2), "a_b": Discrete(2)}), Discrete(2), "same input name"),
-        (Discrete(2), Tuple([Discrete(2)]), "not Tuple"),
+        (Discrete(2), Tuple([Text(3)]), "Actions must be .* not Text"),
         (Discrete(2), Box(0, np.inf, (1,)), "finite bounds"),
     ],
 )
