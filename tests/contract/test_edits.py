@@ -1,11 +1,13 @@
 """An edit takes effect, or is an error that says how to make it."""
 
 import dataclasses
+import json
 
 import gymnasium
 import jax.numpy as jnp
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box
@@ -73,6 +75,13 @@ def test_a_callbacks_edit_reaches_the_next_epoch(algo, tmp_path):
     assert max(tmp_path.glob("step-*")).stem.endswith("032")
 
 
+def test_an_edit_after_validation_reaches_the_next_epoch():
+    env = Level()
+    edit = keras.callbacks.LambdaCallback(on_test_end=lambda _: setattr(env, "level", 10))
+    arguments = {"steps": 16, "epochs": 2, "validation_data": env, "callbacks": [edit]}
+    assert small("a2c", "graph").fit(env, **arguments, verbose=0).history["return"] == [4, 40]
+
+
 def test_an_edit_after_a_batch_reaches_the_same_epoch():
     env = Level()
     edit = keras.callbacks.LambdaCallback(
@@ -113,6 +122,37 @@ def test_open_environments_are_kept_only_while_their_source_is_the_same():
     assert returns(agent, make) == [20] * 3
     pay = 6
     assert returns(agent, make) == [24] * 3
+
+
+def test_a_factory_may_read_a_table_of_lists_and_name_a_closed_file(tmp_path):
+    np.savez(tmp_path / "pay.npz", pay=1)
+    with np.load(tmp_path / "pay.npz") as closed:
+        table = pd.DataFrame({"pays": [[int(closed["pay"])]]})
+
+    def make():
+        return gymnasium.make("Pays-v0", pay=table.pays[0][0], unused=closed.files)
+
+    agent = small("a2c", "eager")
+    assert agent.fit(make, steps=8, verbose=0).history["return"] == [4]
+    table.pays[0][0] = 2
+    assert agent.fit(make, steps=8, verbose=0).history["return"] == [8]
+
+
+def test_one_live_environment_leaves_num_envs_as_it_was_asked_for():
+    agent = small("a2c", "eager", num_envs=3)
+    assert agent.fit(gymnasium.make("Pays-v0"), steps=1, verbose=0).history["steps"] == [4]
+    assert agent.fit("Pays-v0", steps=1, verbose=0).history["steps"] == [4 + 3 * 4]
+
+
+def test_a_checkpoint_counts_the_copies_that_were_open(tmp_path):
+    def fit(env, num_envs):
+        agent = small("a2c", "eager", num_envs=num_envs)
+        return agent.fit(env, steps=4, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+
+    fit(gymnasium.make("Pays-v0"), 1)
+    assert fit(gymnasium.make("Pays-v0"), 3).epoch == []
+    with pytest.raises(tfrl.InputError, match="`num_envs` was 1, not 3"):
+        fit("Pays-v0", 3)
 
 
 def test_an_edited_log_is_read_anew():
@@ -169,6 +209,58 @@ def test_a_configured_setting_is_the_one_that_trains(algo, tmp_path):
     assert widening() == pytest.approx(0.04, abs=1e-4)
 
 
+@pytest.mark.parametrize("parts", ["bodies", "torsos"])
+def test_a_body_or_torso_cannot_be_replaced(parts):
+    first, second = (keras.Sequential([keras.layers.Dense(2)]) for _ in range(2))
+    agent = small("a2c", **{parts: {"actor": first}})
+    agent.build(Match())
+    with pytest.raises(tfrl.InputError, match="Give them to a new agent"):
+        getattr(agent, parts)["actor"] = second
+    with pytest.raises(tfrl.InputError, match="Give them to a new agent"):
+        setattr(agent, parts, {"actor": second})
+    assert getattr(agent, parts) == {"actor": first}
+
+
+def test_an_export_describes_the_optimizers_that_trained(tmp_path):
+    agent = small("a2c", optimizer="adam", learning_rate=0.123456789, decay_steps=100)
+    agent.build(Match())
+    assert agent.settings_in_force() == agent.config.to_dict()
+    agent.compile({"actor": keras.optimizers.SGD(0.2), "critic": keras.optimizers.SGD(0.4)})
+    agent.optimizer.learning_rate = 0.1
+    agent.export(tmp_path)
+    described = json.loads((tmp_path / "assets.extra/tfrl.json").read_text())["config"]
+    assert described == agent.config.to_dict() | {
+        **{"optimizer": "sgd", "learning_rate": 0.1, "critic_learning_rate": 0.2},
+        **{"decay_steps": None, "max_gradient_norm": None},
+    }
+
+
+def test_configure_brings_back_a_rate_that_the_optimizer_has_left():
+    agent = small("a2c", learning_rate=0.5)
+    agent.build(Match())
+    agent.optimizer.learning_rate = 0.1
+    agent.configure(learning_rate=0.5)
+    assert float(agent.optimizer.learning_rate) == 0.5
+
+
+def test_an_optimizer_that_would_be_ignored_is_refused():
+    agent = small("a2c")
+    with pytest.raises(tfrl.InputError, match="give it to compile"):
+        agent.optimizer = keras.optimizers.SGD()
+    agent.compile("sgd")
+    with pytest.raises(tfrl.InputError, match="takes the place of `learning_rate`"):
+        agent.configure(learning_rate=0.5)
+
+
+def test_a_callback_can_compile():
+    agent = small("a2c", "eager")
+    halt = at_epoch_end(lambda: agent.compile(keras.optimizers.SGD(0.0), run_eagerly=True))
+    seen = []
+    watch = at_epoch_end(lambda: seen.append(agent.actor.get_weights()))
+    agent.fit(Match(), steps=16, epochs=2, callbacks=[*halt, *watch], verbose=0)
+    np.testing.assert_equal(seen[1], seen[0])
+
+
 def test_a_setting_that_cannot_change_is_refused_by_name():
     agent = small("ppo")
     with pytest.raises(tfrl.InputError, match=r"configure\(entropy_weight=0.1\)"):
@@ -188,8 +280,8 @@ def test_exploration_that_is_asked_for_starts_at_its_beginning():
     for agent in (asked, plain):
         agent.init_from(earlier)
         agent.clock.steps.assign_add(1000)
-    assert float(asked.epsilon()) == pytest.approx((0.5 + 0.05) / 2)
-    assert float(plain.epsilon()) == pytest.approx(1 - 0.95 * 3048 / 20_000)
+    assert float(asked.acting.epsilon()) == pytest.approx((0.5 + 0.05) / 2)
+    assert float(plain.acting.epsilon()) == pytest.approx(1 - 0.95 * 3048 / 20_000)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,11 @@
-"""The Keras face of every agent: building, compiling, fitting, acting and saving."""
+"""The methods that a user calls on every agent, and those that Keras calls."""
 
 import contextlib
 import dataclasses
 import functools
-import numbers
 import os
-import re
-import types
 import warnings
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -17,10 +14,11 @@ import tensorflow as tf
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
-from tfrl.agent import inspection, keras_files, optimizers, presets, transfer
+from tfrl.agent import adjusting, inspection, keras_files, optimizers, presets, transfer
 from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import AgentConfig
-from tfrl.agent.optimizers import Choices, LinkedOptimizer, OptimizerChoice
+from tfrl.agent.linked_optimizer import LinkedOptimizer
+from tfrl.agent.optimizers import Choices, OptimizerChoice
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info
@@ -28,21 +26,19 @@ from tfrl.envs.making import Env, spaces_of
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
-from tfrl.migrations.settings import with_former_values
 from tfrl.networks import backend
 from tfrl.runtime import console, private_apis
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
-from tfrl.settings import Schedule
 from tfrl.spaces.leaves import Nested
-from tfrl.spaces.spaces import MASK, Spaces, is_image, looks_like_image
-from tfrl.training import evaluation, execution
+from tfrl.spaces.spaces import MASK, Spaces
+from tfrl.training import evaluation
 from tfrl.training.clock import Clock
-from tfrl.training.epochs import check_finite
+from tfrl.training.epochs import EpochLogs, check_finite
+from tfrl.training.execution import Execution, automatic
+from tfrl.training.fitting import fitting
 from tfrl.training.sources import Source
 from tfrl.training.trainer import Trainer
-
-FORMAT_VERSION = 3
 
 
 class Agent(Algorithm):
@@ -57,6 +53,7 @@ class Agent(Algorithm):
     # Its name on the command line, which `register` gives it.
     registered_name: ClassVar[str | None] = None
     _second_order = False  # Whether `train_step` differentiates a network twice.
+    _train_function: Callable[[object], EpochLogs] | None = None  # Of the last `fit`.
 
     def __init__(
         self,
@@ -70,12 +67,10 @@ class Agent(Algorithm):
         super().__init__(name=name or type(self).__name__.lower(), dtype="float32")
         self.clock = Clock()
         self._take(self.config_class.from_dict(settings))
-        self.bodies = dict(bodies or {})
-        # Not a dict, which Keras would track: it saves the torsos with their networks.
-        self.torsos = types.MappingProxyType(dict(torsos or {}))
-        self.trainer = Trainer(self, self._execution, self.policy)
+        self.take_parts(bodies or {}, torsos or {})
+        self.trainer = Trainer(self)
         self._given = frozenset(settings)
-        self._layers_policy = keras.config.dtype_policy().name
+        self.layers_policy = keras.config.dtype_policy().name
         self._choices = Choices()
         self._controllers = functools.cache(lambda masking: Controller(self))
         self.task = Task()
@@ -106,20 +101,24 @@ class Agent(Algorithm):
 
         Before the agent is built, any can change. Afterwards those that take a schedule can.
         """
-        before, config = self.config, self.config_class.from_dict(vars(self.config) | settings)
-        changed = [name for name in settings if getattr(config, name) != getattr(before, name)]
-        if self.built:
-            self._adjust(config, changed)
+        config = self.config_class.from_dict(vars(self.config) | settings)
+        if self._choices.optimizer and (overridden := settings.keys() & optimizers.SETTINGS):
+            raise InputError(
+                f"The optimizer that compile was given takes the place of `{min(overridden)}`. "
+                "Give compile another."
+            )
+        if self.built and adjusting.adjust(self, config, settings.keys()):
+            self.trainer.forget_graphs()
         self._given |= set(settings)
         self._take(config)
 
+    def settings_in_force(self) -> dict[str, Any]:
+        """The settings as JSON holds them, with the optimizers and rates that the networks have."""
+        self.optimizer.synchronize()
+        return optimizers.settings_in_force(self.networks, self.config)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        config = vars(self).get("_config")
-        is_setting = config is not None and name in config.options()
-        # An algorithm may keep a part of its own under a setting's name, as SAC's temperature is.
-        is_plain = isinstance(value, numbers.Number | str | tuple | list | Schedule)
-        if is_setting and is_plain and value != getattr(config, name):
-            raise InputError(f"To change that setting, call configure({name}={value!r}).")
+        adjusting.refuse_if_ignored(self, name, value)
         super().__setattr__(name, value)
 
     def build(self, env: Env | Spaces | tuple[Space, Space]) -> None:
@@ -127,7 +126,7 @@ class Agent(Algorithm):
         if self.built:
             raise InputError("The agent is already built.")
         backend.require_supported()
-        with backend.dtype_policy(self._layers_policy):
+        with backend.dtype_policy(self.layers_policy):
             try:
                 self._make_parts(spaces_of(env))
             except BaseException:
@@ -165,15 +164,19 @@ class Agent(Algorithm):
         )
         if self.built:
             choices.apply(self.networks, self.clock)
-        self._choices, self._fusing = choices, False
-        if jit_compile == "auto" and self.built and not run_eagerly:
-            allowed, parts = execution.xla_is_allowed(self), self._users_parts()
-            jit_compile = allowed and execution.xla_suits(self, parts, self._second_order)
-            self._fusing = allowed and not jit_compile
-        xla = bool(jit_compile) and self.built and not run_eagerly
-        super().compile(optimizer=None, jit_compile=xla, run_eagerly=run_eagerly)
+        how = Execution(xla=bool(jit_compile) and self.built and not run_eagerly)
+        if how.xla and jit_compile == "auto":
+            how = automatic(self, self._users_parts(), self._second_order)
+        self._choices, self._fusing = choices, how.fusing
+        super().compile(optimizer=None, jit_compile=how.xla, run_eagerly=run_eagerly)
         self.optimizer = LinkedOptimizer(list(self.networks.values())) if self.built else None
+        # Keras has just dropped it, and a callback may compile in the middle of `fit`.
+        self.make_train_function()
         self.trainer.forget_graphs()
+
+    @property
+    def execution(self) -> Execution:
+        return Execution(self.run_eagerly, self.jit_compile, self._fusing and not self.jit_compile)
 
     def fit(
         self,
@@ -196,16 +199,20 @@ class Agent(Algorithm):
         is an environment, in which greedy episodes give `val_return`. `log_info` names keys of the
         environment's `info`, whose sums over an episode are logged as `info_KEY`.
         """
-        info_metrics = parse_log_info(log_info)
+        metrics, wanted = parse_log_info(log_info), range(initial_epoch, epochs)
         validation = (validation_data, validation_episodes, validation_freq)
         private_apis.forget_restored_epoch(self)
-        with self.trainer.fitting(
-            x, steps, range(initial_epoch, epochs), validation, callbacks or [], info_metrics
-        ) as arguments:
-            self._warn_of_flat_images()
-            history = super().fit(**arguments, verbose=console.verbosity(verbose))
+        call = fitting(self.trainer, x, steps, wanted, validation, list(callbacks or ()), metrics)
+        with call as (schedule, callbacks):
+            # The small grids of JAX's suites are meant for dense layers.
+            if not str(self.task.env.env).startswith(ids.JAX_SUITES):
+                self.factory.warn_of_flat_images()
+            self._train_function = schedule.train_function
+            history = super().fit(
+                **schedule.fit_arguments(), callbacks=callbacks, verbose=console.verbosity(verbose)
+            )
         for prefix in ("", "val_"):
-            # Nothing tells of a success rate until an episode has had one.
+            # Epochs before the first `is_success` logged no rate, and History left no gaps.
             if rates := history.history.get(prefix + SUCCESS.name):
                 rates[:0] = [np.nan] * (len(history.history[f"{prefix}return"]) - len(rates))
         return history
@@ -223,9 +230,7 @@ class Agent(Algorithm):
         The agent then acts as that one does. A fresh critic first learns alone, for
         `critic_warmup_steps`. From an agent of the same class, every network is taken.
         """
-        source = other if isinstance(other, Agent) else keras_files.read_model(other)
-        if not isinstance(source, Agent):
-            raise InputError(f"{other} holds a {type(source).__name__}, which is no tfrl agent.")
+        source = other if isinstance(other, Agent) else keras_files.read_agent(other, Agent)
         source.require_built()
         transfer.init_from(self, source, self._given)
         self.trainer.forget_graphs()
@@ -346,33 +351,14 @@ class Agent(Algorithm):
         return self.spaces.actions.unflatten(self.serve(inputs))
 
     def make_train_function(self, force: bool = False) -> None:
-        self.train_function = self.trainer.schedule.train_function
+        self.train_function = self._train_function
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "name": self.name,
-            "dtype_policy": self._layers_policy,
-            "settings": self.config.to_dict(),
-            "bodies": keras.saving.serialize_keras_object(dict(self.bodies)),
-            "torsos": keras.saving.serialize_keras_object(dict(self.torsos)),
-            "environment": self.task.to_dict(),
-            "schedule_starts": self.clock.starts,
-        }
+        return keras_files.config_of(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        if config["format_version"] > FORMAT_VERSION:
-            raise InputError(f"The agent has format {config['format_version']}: update tfrl.")
-        settings = keras.saving.deserialize_keras_object(with_former_values(config["settings"]))
-        with backend.dtype_policy(config.get("dtype_policy", "float32")):
-            parts = {
-                key: _load_parts(config[key]) for key in ("bodies", "torsos") if config.get(key)
-            }
-            agent = cls(name=config["name"], **parts, **settings)
-        agent.clock.starts = dict(config.get("schedule_starts", {}))
-        agent.task = Task.from_dict(agent_files.current_task(config.get("environment", {})))
-        return agent
+        return keras_files.from_config(cls, config)
 
     def get_build_config(self) -> dict[str, Any] | None:
         return self.spaces.get_config() if self.built else None
@@ -404,65 +390,9 @@ class Agent(Algorithm):
 
     @property
     def _controller(self) -> Controller:
-        """An agent that takes on masks has another input from then on."""
+        """One for each kind of masking, since an agent that gains masks gains an input."""
         return self._controllers(self.built and (self.spaces.masked, self.spaces.mask_observed))
 
     def _take(self, config: AgentConfig) -> None:
         self._config = config
         self.clock.take_settings(config)
-
-    def _adjust(self, config: AgentConfig, changed: list[str]) -> None:
-        """Make a built agent follow `config`, in which the `changed` settings are new."""
-        before = self.config
-        if fixed := [name for name in changed if name not in config.adjustable()]:
-            raise InputError(
-                f"`{fixed[0]}` cannot change once the agent is built. Make a new agent with it, "
-                "whose init_from can go on from this one. The settings that can change are "
-                f"{', '.join(config.adjustable())}."
-            )
-        rates = {name: config.learning_rate_of(name) for name in self.networks}
-        new_rates = {k: rate for k, rate in rates.items() if rate != before.learning_rate_of(k)}
-        self.optimizer.synchronize()
-        optimizers.set_rates(self.networks, new_rates)
-        self.clock.restart(name for name in changed if callable(getattr(config, name)))
-
-        def is_variable(name: str) -> bool:
-            values = getattr(before, name), getattr(config, name)
-            return all(isinstance(value, float) and value for value in values)
-
-        # A graph holds its schedules, and leaves out a term whose weight is zero. An algorithm
-        # from outside may also have read a number from `config`, and not through `current`.
-        in_graph = [name for name in changed if not name.endswith("learning_rate")]
-        is_ours = type(self).__module__.startswith("tfrl.")
-        if not all(is_ours and is_variable(name) for name in in_graph):
-            self.trainer.forget_graphs()
-
-    def _warn_of_flat_images(self) -> None:
-        # The small grids of JAX's suites are meant for dense layers.
-        if self.bodies or str(self.task.env.env).startswith(ids.JAX_SUITES):
-            return
-        for name, leaf in self.spaces.leaves.items():
-            if looks_like_image(leaf) and not is_image(leaf):
-                warnings.warn(
-                    f"The {name}, {leaf.dtype} of shape {leaf.shape}, is flattened, with no CNN. "
-                    "If it is an image, give it as uint8 from 0 to 255, or give the agent a body.",
-                    stacklevel=3,
-                )
-
-    def _execution(self) -> execution.Execution:
-        xla = self.jit_compile
-        return execution.Execution(self.run_eagerly, xla, self._fusing and not xla)
-
-
-def _load_parts(config: dict[str, Any]) -> dict[str, keras.Model]:
-    try:
-        return keras.saving.deserialize_keras_object(config)
-    except TypeError as error:
-        # Keras wraps the first fault once for each model around the layer.
-        while isinstance(error.__context__, TypeError):
-            error = error.__context__
-        cause = re.split(r"Full object config|config=", str(error))[0]
-        raise InputError(
-            f"A body or torso cannot be loaded. {' '.join(cause.split())} Import the module "
-            "that defines it before loading, or give it to load_model in custom_objects."
-        ) from error

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.agent import optimizers
 from tfrl.agent.config import AgentConfig
-from tfrl.agent.factory import NetworkFactory
+from tfrl.agent.factory import FixedParts, NetworkFactory
 from tfrl.batches.experience import Decision
 from tfrl.batches.specs import BatchSpec
 from tfrl.envs.task import Task
@@ -36,7 +36,9 @@ class Algorithm(keras.Model):
     # Whether it takes a Dict or Tuple of actions that holds both choices and amounts.
     mixes_actions: ClassVar[bool] = False
     config: Any
-    bodies: dict[str, keras.Model]
+    # The name of Keras's dtype policy when the agent was made, which its networks follow.
+    layers_policy: str
+    bodies: Mapping[str, keras.Model]
     torsos: Mapping[str, keras.Model]
     clock: Clock
     task: Task
@@ -153,6 +155,14 @@ class Algorithm(keras.Model):
             "probabilities": decision.probabilities,
         }
         return {name: value for name, value in outputs.items() if value is not None}
+
+    def take_parts(
+        self, bodies: Mapping[str, keras.Model], torsos: Mapping[str, keras.Model]
+    ) -> None:
+        """Only before the agent is built. Files hold bodies apart, and torsos in their networks."""
+        # Through Keras's own setter, so that it tracks the bodies.
+        keras.Model.__setattr__(self, "bodies", dict(bodies))
+        vars(self).update(bodies=FixedParts(bodies), torsos=FixedParts(torsos))
 
     def _users_parts(self) -> Iterator[tuple[keras.Layer, States]]:
         """Each of the user's bodies and torsos, with an input for it."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from tfrl.settings import Config, Option, Rate, Units
 
-_CRITICS = ("critic", "value")
+CRITICS = ("critic", "value")
 
 
 class AgentConfig(Config):
@@ -66,12 +66,15 @@ class AgentConfig(Config):
     ] = 1.0
 
     def units_of(self, network: str) -> Units:
-        own = self.critic_units if network in _CRITICS else None
+        own = self.critic_units if network in CRITICS else None
         return self.hidden_units if own is None else own
 
+    def rate_setting_of(self, network: str) -> str:
+        has_own = network in CRITICS and self.critic_learning_rate is not None
+        return "critic_learning_rate" if has_own else "learning_rate"
+
     def learning_rate_of(self, network: str) -> Rate:
-        own = self.critic_learning_rate if network in _CRITICS else None
-        return self.learning_rate if own is None else own
+        return getattr(self, self.rate_setting_of(network))
 
 
 class ActorSettings(Config):

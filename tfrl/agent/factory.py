@@ -1,7 +1,8 @@
 """What an agent's networks are made of, from its settings and the user's own bodies and torsos."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -10,7 +11,18 @@ from tfrl.agent.config import AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder
-from tfrl.spaces.spaces import Spaces, is_image
+from tfrl.spaces.spaces import Spaces, is_image, looks_like_image
+
+
+class FixedParts(dict[str, keras.Model]):
+    """Bodies or torsos by network name. It is a dict, since Keras saves no other mapping."""
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "`bodies` and `torsos` cannot be replaced. Give them to a new agent as you make it."
+        )
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = refuse
 
 
 class NetworkFactory:
@@ -71,6 +83,15 @@ class NetworkFactory:
             "seed": self.next_seed(),
             "name": network,
         }
+
+    def warn_of_flat_images(self) -> None:
+        for name, leaf in self._spaces.leaves.items():
+            if not self._bodies and looks_like_image(leaf) and not is_image(leaf):
+                warnings.warn(
+                    f"The {name}, {leaf.dtype} of shape {leaf.shape}, is flattened, with no CNN. "
+                    "If it is an image, give it as uint8 from 0 to 255, or give the agent a body.",
+                    stacklevel=3,
+                )
 
     def _encoder(self, keys: Sequence[str], units: Sequence[int] = ()) -> Encoder:
         config, leaves = self._config, self._spaces.leaves.items()

@@ -7,14 +7,10 @@ from typing import Any
 
 import keras
 
-from tfrl.agent import keras_files
+from tfrl.agent import keras_files, optimizers
 from tfrl.agent.agent import Agent
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
-
-_OF_AN_OPTIMIZER = {
-    *("optimizer", "learning_rate", "critic_learning_rate", "decay_steps", "max_gradient_norm")
-}
 
 
 def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
@@ -25,9 +21,7 @@ def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
             environment and wrappers when `fit` or `evaluate` is given their id.
     """
     import_algorithm(path, trust)
-    agent = keras_files.read_model(path)
-    if not isinstance(agent, Agent):
-        raise InputError(f"{path} holds a {type(agent).__name__}, which is no tfrl agent.")
+    agent = keras_files.read_agent(path, Agent)
     agent.require_built()
     agent.task = dataclasses.replace(agent.task, trusted=trust)
     return agent
@@ -57,7 +51,7 @@ def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
     changed.build(agent.spaces)
     changed.task = agent.task
     compiled = agent.get_compile_config()
-    if differing & _OF_AN_OPTIMIZER:
+    if differing & optimizers.SETTINGS:
         compiled["optimizer"] = None
     changed.compile_from_config(compiled)
     first_seed = changed.seeds.get_weights()

@@ -1,19 +1,23 @@
-"""An optimizer, a loss and metrics for each of an agent's networks, and one face for them all."""
+"""An optimizer, a loss and metrics for each of an agent's networks."""
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tfrl.agent.config import AgentConfig
+from tfrl.agent.config import CRITICS, AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.network import Network
-from tfrl.runtime import private_apis
 from tfrl.settings import Rate, Schedule
 from tfrl.training.clock import Clock
 
+SETTINGS = frozenset(
+    ("optimizer", "learning_rate", "critic_learning_rate", "decay_steps", "max_gradient_norm")
+)
 _FINAL_SHARE = 0.01
 
 OptimizerChoice: TypeAlias = keras.Optimizer | str | Mapping[str, keras.Optimizer | str] | None
@@ -89,9 +93,8 @@ def attach(
     loss: Any = None,
     metrics: Any = None,
 ) -> None:
-    for schedule in vars(_unwrapped(optimizer)).values():
-        if isinstance(schedule, LinearDecay):
-            schedule.clock = clock
+    if isinstance(schedule := _schedule_of(unwrapped(optimizer)), LinearDecay):
+        schedule.clock = clock
     if metrics is not None and not isinstance(metrics, list | tuple):
         metrics = [metrics]
     # Weighted, so that padding is left out of them.
@@ -101,119 +104,67 @@ def attach(
         network.optimizer.build(network.trainable_variables)
 
 
-class LinkedOptimizer(keras.optimizers.Optimizer):
-    """An agent's `optimizer`, which is all that Keras and its callbacks know of.
+def set_rates(
+    networks: Mapping[str, Network], before: AgentConfig, now: AgentConfig, given: Collection[str]
+) -> None:
+    """Give the networks their rates in `now`, or else refuse and change none.
 
-    It reads as the first network's. Setting its learning rate scales every network's.
+    A rate that is `given` counts even if `before` has it too, since a callback may have moved it.
     """
-
-    def __init__(self, networks: Sequence[Network]) -> None:
-        super().__init__(learning_rate=0.0, name="optimizer")
-        # A closure, so that Keras does not save the networks from here.
-        self._networks = lambda: networks
-        self._shares: Sequence[float] = ()
-        self._rate_seen = 0.0
-        self.built = True
-        self.synchronize()
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._optimizers()[0], name)
-
-    @property
-    def iterations(self) -> keras.Variable:
-        return self._optimizers()[0].iterations
-
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return self._optimizers()[0].variables
-
-    @property
-    def learning_rate(self) -> Any:
-        self.synchronize()
-        first = self._optimizers()[0]
-        return super().learning_rate if _has_plain_rate(first) else first.learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, rate: Rate) -> None:
-        if callable(rate) or not _has_plain_rate(self._optimizers()[0]):
-            for optimizer in self._optimizers():
-                optimizer.learning_rate = rate
-        else:
-            self.synchronize()
-            super().learning_rate.assign(rate)
-            self.synchronize()
-
-    def synchronize(self) -> None:
-        """Pass on a rate that was assigned here, or else take up the first network's."""
-        if not _has_plain_rate(first := self._optimizers()[0]):
-            return
-        plain = list(filter(_has_plain_rate, self._optimizers()))
-        if present := float(first.learning_rate):
-            self._shares = [float(each.learning_rate) / present for each in plain]
-        if (wanted := float(super().learning_rate)) != self._rate_seen:
-            for optimizer, share in zip(plain, self._shares or [1.0] * len(plain), strict=True):
-                optimizer.learning_rate = wanted * share
-        elif wanted != present:
-            super().learning_rate.assign(wanted := present)
-        self._rate_seen = wanted
-
-    @property
-    def inner_optimizer(self) -> object:
-        """Where SwapEMAWeights looks for averages."""
-        if not any(each.use_ema for each in self._optimizers()):
-            return self._optimizers()[0]
-        return private_apis.optimizer_for_swapping(self._averages())
-
-    def finalize_variable_values(self, var_list: object) -> None:
-        for weight, average in self._averages():
-            weight.assign(average)
-
-    def get_config(self) -> dict[str, Any]:
-        return self._optimizers()[0].get_config()
-
-    def save_own_variables(self, store: object) -> None:
-        """Each network saves its own optimizer."""
-
-    def load_own_variables(self, store: object) -> None:
-        """Each network loads its own optimizer."""
-
-    def __dir__(self) -> list[str]:
-        # Keras saves whatever it finds under these names, and a network already has.
-        return [name for name in super().__dir__() if name != "inner_optimizer"]
-
-    def _optimizers(self) -> list[keras.Optimizer]:
-        return [_unwrapped(network.optimizer) for network in self._networks()]
-
-    def _averages(self) -> list[tuple[keras.Variable, keras.Variable]]:
-        """Each weight once, beside its average. An optimizer that never stepped has none."""
-        found: dict[int, tuple[keras.Variable, keras.Variable]] = {}
-        for network, optimizer in zip(self._networks(), self._optimizers(), strict=True):
-            if optimizer.use_ema and int(optimizer.iterations):
-                for weight, average in private_apis.moving_averages(optimizer):
-                    if id(weight) not in network.borrowed:
-                        found.setdefault(id(weight), (weight, average))
-        return list(found.values())
+    changes = []
+    for name, network in networks.items():
+        optimizer, rate = unwrapped(network.optimizer), now.learning_rate_of(name)
+        is_new = rate != before.learning_rate_of(name)
+        if not has_plain_rate(optimizer) or callable(rate):
+            if is_new:
+                raise InputError(
+                    "Once the agent is built, a `learning_rate` cannot change to or from a "
+                    "schedule or `decay_steps`. Give compile an optimizer with the new rate."
+                )
+        elif is_new or now.rate_setting_of(name) in given:
+            changes.append((optimizer, rate))
+    for optimizer, rate in changes:
+        optimizer.learning_rate = rate
 
 
-def set_rates(networks: Mapping[str, Network], rates: Mapping[str, Rate]) -> None:
-    """Give these networks new learning rates, or else refuse and change none."""
-    optimizers = {name: _unwrapped(networks[name].optimizer) for name in rates}
-    if not all(_has_plain_rate(optimizers[n]) and not callable(rates[n]) for n in rates):
-        raise InputError(
-            "Once the agent is built, a `learning_rate` cannot change to or from a schedule or "
-            "`decay_steps`. Give compile an optimizer with the new rate."
-        )
-    for name, rate in rates.items():
-        optimizers[name].learning_rate = rate
+def settings_in_force(networks: Mapping[str, Network], config: AgentConfig) -> dict[str, Any]:
+    """`config.to_dict()`, but with the optimizers as `compile` or a callback has left them."""
+    optimizers = {name: unwrapped(network.optimizer) for name, network in networks.items()}
+    rates = {k: _rate_of(each, config.learning_rate_of(k)) for k, each in optimizers.items()}
+    kinds = {name: type(each).__name__.lower() for name, each in optimizers.items()}
+    settings, first = config.to_dict(), next(iter(optimizers))
+    policy = next((name for name in rates if name not in CRITICS), first)
+    settings[config.rate_setting_of(policy)] = rates[policy]
+    critic = next((name for name in rates if name in CRITICS), None)
+    if critic and rates[critic] != settings[config.rate_setting_of(critic)]:
+        settings["critic_learning_rate"] = rates[critic]
+    if not isinstance(config.learning_rate_of(first), Schedule):
+        decay = _schedule_of(optimizers[first])
+        settings["decay_steps"] = decay.steps if isinstance(decay, LinearDecay) else None
+    settings["optimizer"] = kinds[first] if len(set(kinds.values())) == 1 else kinds
+    return settings | {"max_gradient_norm": optimizers[first].global_clipnorm}
 
 
-def _unwrapped(optimizer: keras.Optimizer) -> keras.Optimizer:
+def _rate_of(optimizer: keras.Optimizer, stated: Rate) -> float | dict[str, Any]:
+    """As JSON holds it. A schedule that cannot be stored gives its present value."""
+    if isinstance(schedule := _schedule_of(optimizer), LinearDecay):
+        return schedule.rate
+    if schedule is not None:
+        with contextlib.suppress(NotImplementedError):
+            return keras.saving.serialize_keras_object(schedule)
+    rate = np.float32(float(optimizer.learning_rate))
+    return stated if isinstance(stated, float) and np.float32(stated) == rate else float(str(rate))
+
+
+def _schedule_of(optimizer: keras.Optimizer) -> Schedule | None:
+    return next((each for each in vars(optimizer).values() if isinstance(each, Schedule)), None)
+
+
+def unwrapped(optimizer: keras.Optimizer) -> keras.Optimizer:
     """The optimizer itself, inside any wrapper that scales its loss."""
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
-def _has_plain_rate(optimizer: keras.Optimizer) -> bool:
+def has_plain_rate(optimizer: keras.Optimizer) -> bool:
     """Whether the rate is a variable that can be set, and not a schedule."""
     return isinstance(optimizer.learning_rate, keras.Variable)

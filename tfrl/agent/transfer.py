@@ -1,8 +1,7 @@
 """Starting one agent from another's policy, across algorithms."""
 
 import dataclasses
-import types
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
@@ -30,6 +29,8 @@ _OF_THE_REST = (
     *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation"),
 )
 _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
+
+_Parts = Mapping[str, keras.Model]
 
 
 def inherited_settings(kind: type[Algorithm], source: Algorithm) -> dict[str, Any]:
@@ -134,13 +135,17 @@ def _copy_users_parts(agent: Algorithm, source: Algorithm, whole: bool) -> None:
     if not whole:
         wanted = {_policy_name(agent): _policy_name(source)}
     copies: dict[int, keras.Model] = {}
-    for mine, theirs in wanted.items():
-        if mine not in agent.bodies and (body := source.bodies.get(theirs)) is not None:
-            agent.bodies[mine] = copies.setdefault(id(body), bodies.clone(body))
-            agent.bodies[mine].trainable = body.trainable
-        if mine not in agent.torsos and (torso := source.torsos.get(theirs)) is not None:
-            agent.torsos = types.MappingProxyType({**agent.torsos, mine: bodies.clone(torso)})
-            agent.torsos[mine].trainable = torso.trainable
+
+    def copy(part: keras.Model) -> keras.Model:
+        """A part that two networks share is copied once."""
+        copies.setdefault(id(part), bodies.clone(part)).trainable = part.trainable
+        return copies[id(part)]
+
+    def completed(own: _Parts, given: _Parts) -> _Parts:
+        lacking = {k: given[name] for k, name in wanted.items() if k not in own and name in given}
+        return {**own, **{name: copy(part) for name, part in lacking.items()}}
+
+    agent.take_parts(completed(agent.bodies, source.bodies), completed(agent.torsos, source.torsos))
 
 
 def _copy_policy(agent: Algorithm, source: Algorithm) -> None:

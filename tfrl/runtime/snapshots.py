@@ -10,12 +10,13 @@ import inspect
 import sys
 import types
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Set
+from typing import Any, cast
 
 import numpy as np
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
-# Their code does not change, and their objects either cannot or are read anew by a graph.
+# These are not looked into. Their code stays the same, and a graph reads their variables anew.
 _LIBRARIES = {*sys.stdlib_module_names, "tensorflow", "keras", "jax", "jaxlib", "numpy", "tfrl"}
 _LIBRARIES |= {"gymnasium", "pandas", "scipy"}
 _LIBRARIES -= {"__main__"}
@@ -56,7 +57,8 @@ def _parts(value: object) -> Iterable[object]:
         if value.dtype.hasobject:
             return value.ravel()
         return [value.shape, zlib.crc32(np.ascontiguousarray(value).ravel().view(np.uint8).data)]
-    if isinstance(value, Mapping):
+    # Not any Mapping: an .npz or HDF5 file is one, which may be huge or closed.
+    if isinstance(value, dict | types.MappingProxyType):
         return value.items()
     if isinstance(value, list | Set | collections.deque):
         return value
@@ -75,7 +77,12 @@ def _parts(value: object) -> Iterable[object]:
 def _attributes(value: object) -> Iterable[object]:
     package = type(value).__module__.partition(".")[0]
     if package == "pandas" and hasattr(value, "iloc"):
-        return _parts(sys.modules["pandas"].util.hash_pandas_object(value).to_numpy())
+        hash_rows = sys.modules["pandas"].util.hash_pandas_object
+        try:
+            rows = hash_rows(value)
+        except TypeError:  # A cell holds a list, or something else that has no hash.
+            rows = hash_rows(cast(Any, value).map(repr))
+        return _parts(rows.to_numpy())
     is_model = any(each.__module__.startswith("keras.") for each in type(value).__mro__)
     is_record = isinstance(value, types.SimpleNamespace) or (
         package == "tfrl" and not isinstance(value, Snapshot)
@@ -100,7 +107,7 @@ def _read_by(function: types.FunctionType) -> Iterator[object]:
         except ValueError:  # The variable has not been assigned yet.
             found.append(None)
     if "site-packages" in function.__code__.co_filename:
-        # An installed package's data may be edited. Its code leads to too much, and is not.
+        # Of an installed package only the data is followed, since its code leads to too much.
         found = [each for each in found if not callable(each) and not inspect.ismodule(each)]
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, *found)
     for module in found:

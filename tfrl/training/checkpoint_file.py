@@ -113,7 +113,7 @@ class Checkpoint:
         raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
 
     def require_same(self, loop: Loop, call: Call, *only: str) -> None:
-        """Raise unless this call could have written it, in `only` these respects or in all."""
+        """Raise unless `call` could have written it. `only` names the keys to compare, if any."""
         ours = json.loads(json.dumps(_describe(loop, call)))
         with json_text.blaming(self.path):
             differences = _differences(self.description, ours) if self.version > 1 else ()
@@ -151,8 +151,10 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
     """Each key of the description that differs, with a phrase that says how."""
     if theirs["algorithm"] != ours["algorithm"]:
         yield "algorithm", f"it trained {theirs['algorithm']}, not {ours['algorithm']}"
+    # An environment that is already made has its own number of copies, and only that counts.
+    is_as_wide = theirs["shapes"].get("loop/episodes") == ours["shapes"].get("loop/episodes")
     for name, value in theirs["settings"].items():
-        if ours["settings"].get(name, value) != value:
+        if ours["settings"].get(name, value) != value and not (name == "num_envs" and is_as_wide):
             yield "settings", f"its `{name}` was {value!r}, not {ours['settings'][name]!r}"
     if theirs["spaces"] != ours["spaces"]:
         yield "spaces", "it had other observation or action spaces"

@@ -56,8 +56,8 @@ class Resume(keras.callbacks.Callback):
         loop: Loop,
         position: Position,
         steps: int,
-        log: str | None = None,
-        task: dict[str, Any] | None = None,
+        log: str | None,
+        task: dict[str, Any] | None,
     ) -> None:
         """Restore this call's newest whole checkpoint, if it has any. `fit` calls this first."""
         learner = loop.learner
@@ -72,7 +72,6 @@ class Resume(keras.callbacks.Callback):
                 self._set_damaged_aside(newest)
             else:
                 self._require_later_than(newest)
-                self._set_damaged_aside(newest)
                 self._finish(newest)
         elif earlier := self._finished_paths():
             self._require_later_than(self._whole(earlier[-1]))
@@ -161,9 +160,9 @@ class Resume(keras.callbacks.Callback):
         if found.steps not in (None, self._call.steps):
             return False
         if now < found.start:
-            # What came before, with no `Resume`, was shorter this time.
+            # An earlier `fit` that had no `Resume` may have taken fewer steps this time.
             return not self._finished_paths()
-        # The agent itself is back, after a signal or an error.
+        # The same agent may be making the call again, after a signal or an error.
         left_here = _LEFT_AT.get(self.loop.learner.clock) == (self.directory.resolve(), now)
         return not found.ended and (now <= found.reached or left_here)
 
@@ -178,6 +177,7 @@ class Resume(keras.callbacks.Callback):
 
     def _finish(self, last: Checkpoint) -> None:
         """Keep an earlier call's last checkpoint, and make room for the next call's."""
+        self._set_damaged_aside(last)
         (kept := self._finished_path(last.start)).parent.mkdir(exist_ok=True)
         for old in self._paths()[:-1]:
             old.unlink()
@@ -194,7 +194,7 @@ class Resume(keras.callbacks.Callback):
                 "have gone on from it. Make the same calls as before, or use another directory."
             )
         self._restore(found)
-        # It may have been stopped early, and then nothing is left of it either.
+        # No steps are left to take, even if a callback stopped that call early.
         self._position.origin = int(self.loop.steps) - steps
         self.loop.metrics.reset()
 

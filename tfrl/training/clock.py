@@ -42,10 +42,9 @@ class Clock:
         """Numbers go into variables, so that a compiled loop sees a new one with no new trace."""
         self._settings = {name: getattr(config, name) for name in config.adjustable()}
         for name, value in self._settings.items():
-            if isinstance(value, float) and name in self._numbers:
-                self._numbers[name].assign(value)
-            elif isinstance(value, float):
-                self._numbers[name] = tf.Variable(value, dtype=tf.float32, trainable=False)
+            if isinstance(value, float):
+                fresh = tf.Variable(value, dtype=tf.float32, trainable=False)
+                self._numbers.setdefault(name, fresh).assign(value)
 
     def current(self, setting: str) -> tf.Tensor | float:
         """An adjustable setting's value now. Zero is a plain 0.0, so its term can be left out."""

@@ -18,7 +18,6 @@ from tfrl.runtime import control
 from tfrl.runtime.buffer import Buffer, widened
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import Observation
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import GraphInfoTracker
 
@@ -163,9 +162,7 @@ class GraphCollector:
 class BridgeCollector:
     """Steps Gymnasium environments on the calling thread, with one compiled call to act."""
 
-    def __init__(
-        self, learner: Learner, bridge: Bridge, steps: int, quota: int | None, execution: Execution
-    ) -> None:
+    def __init__(self, learner: Learner, bridge: Bridge, steps: int, quota: int | None) -> None:
         self._learner, self._bridge, self._steps, self._quota = learner, bridge, steps, quota
         self._keys = keys = learner.batch_spec().info
         self._never_given, self._episodes = np.ones(len(keys), bool), 0
@@ -176,7 +173,7 @@ class BridgeCollector:
             ((steps, *spec.shape), spec.dtype.as_numpy_dtype)
             for spec in tf.nest.flatten(self.specs)
         ]
-        self._act = execution.compile(self._choose)
+        self._act = learner.execution.compile(self._choose)
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
         self._tracked = with_keys(info_metrics, self._keys)
@@ -185,7 +182,7 @@ class BridgeCollector:
 
     def restart(self) -> None:
         self.info.drop()
-        if self._keys:  # A score that borrowed the bridge has chosen other keys.
+        if self._keys:  # Scoring may have borrowed the bridge, and made it read other keys.
             self._bridge.track_info(self._tracked)
         self._observation = self._bridge.reset(int(self._learner.seeds.next()) % 2**31)
         size = self._learner.exploration_size

@@ -7,11 +7,13 @@ import gymnasium
 import keras
 
 from tfrl.envs.config import EnvConfig
+from tfrl.envs.making import is_live
 from tfrl.networks.layers import named_layers
 from tfrl.runtime.snapshots import Snapshot
 from tfrl.training.learner import Learner
 
 _EPOCH_HOOKS = ("on_train_begin", "on_epoch_begin", "on_epoch_end")
+_TEST_HOOKS = ("on_test_begin", "on_test_end")
 _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end")
 _OLDER_BATCH_HOOKS = ("on_batch_begin", "on_batch_end")
 # Keras sets these as it runs, and no graph of the loop reads them.
@@ -19,8 +21,8 @@ _PROGRESS = {"built", "stop_training", "stop_evaluating", "stop_predicting"}
 
 
 def snapshot_of(source: object) -> Snapshot:
-    """Of all that opening `source` reads. An environment that is already made is only stepped."""
-    if isinstance(source, gymnasium.Env | gymnasium.vector.VectorEnv):
+    """Of all that opening `source` reads. Edits to a live environment take effect unaided."""
+    if is_live(source):
         return Snapshot(id(source))
     if not isinstance(source, EnvConfig):
         return Snapshot(source)
@@ -45,6 +47,7 @@ def traced_values(learner: Learner) -> list[object]:
     networks = learner.networks.values()
     parts = [*named_layers(learner).values(), *(network.optimizer for network in networks)]
     return [
+        learner.execution,
         *(weight.trainable for weight in learner.variables),
         *(id(each) for network in networks for each in (network.optimizer, network.loss)),
         *(
@@ -68,7 +71,9 @@ def around(
     users = [each for each in callbacks if _runs_users_code(each)]
     if not users:
         return list(callbacks)
-    hooks = _EPOCH_HOOKS + (_BATCH_HOOKS if any(map(_follows_batches, users)) else ())
+    hooks = [*_EPOCH_HOOKS, *(hook for hook in _TEST_HOOKS if _has_any(users, hook))]
+    if _has_any(users, *_BATCH_HOOKS, *_OLDER_BATCH_HOOKS):
+        hooks += _BATCH_HOOKS
 
     def calling(respond: Callable[[bool], None]) -> keras.callbacks.Callback:
         return keras.callbacks.LambdaCallback(
@@ -83,9 +88,10 @@ def _runs_users_code(callback: keras.callbacks.Callback) -> bool:
     return not is_stock or isinstance(callback, keras.callbacks.LambdaCallback)
 
 
-def _follows_batches(callback: keras.callbacks.Callback) -> bool:
+def _has_any(callbacks: Sequence[keras.callbacks.Callback], *hooks: str) -> bool:
     return any(
         getattr(getattr(callback, hook), "__func__", None)
         is not getattr(keras.callbacks.Callback, hook)
-        for hook in (*_BATCH_HOOKS, *_OLDER_BATCH_HOOKS)
+        for callback in callbacks
+        for hook in hooks
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from typing import Any
 
 import keras
 import numpy as np
@@ -51,12 +52,18 @@ class EpochSchedule(keras.callbacks.Callback):
         networks = loop.learner.networks.items()
         self._measured = {name: each for name, each in networks if each.compiled_by_user}
 
-    def placeholder_data(self) -> tf.data.Dataset:
-        """Something for Keras to iterate over. The loop makes its own batches."""
+    def fit_arguments(self) -> dict[str, Any]:
+        """For `keras.Model.fit`. Its data is only something to iterate over."""
         options = tf.data.Options()
         # The autotuner's thread sleeps for seconds, and `fit` would wait for it at the end.
         options.autotune.enabled = False
-        return tf.data.Dataset.from_tensors([0]).repeat().with_options(options)
+        return {
+            "x": tf.data.Dataset.from_tensors([0]).repeat().with_options(options),
+            "initial_epoch": self.position.epoch,
+            "epochs": self.epochs,
+            "steps_per_epoch": self.batches,
+            "shuffle": False,
+        }
 
     def on_epoch_begin(self, epoch: int, logs: EpochLogs | None = None) -> None:
         if epoch > self.position.epoch:
@@ -82,6 +89,7 @@ class EpochSchedule(keras.callbacks.Callback):
             self._iterations_per_call = math.ceil(self._iterations_per_call * speed_up)
 
     def on_epoch_end(self, epoch: int, logs: EpochLogs | None = None) -> None:
+        self.loop.explain_gaps()
         check_finite(self.model, int(self.loop.steps))
         self.loop.metrics.reset()
         self.position.epoch = epoch + 1

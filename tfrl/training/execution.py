@@ -35,24 +35,25 @@ class Execution:
         return DirectCall(control.fusing()(function) if self.fusing else function, self.xla)
 
 
-def xla_is_allowed(model: keras.Layer) -> bool:
-    """Keras's own rules for `jit_compile="auto"`: the process and every layer must allow XLA."""
-    layers = named_layers(model).values()
-    return all(layer.supports_jit for layer in layers) and devices.allows_xla()
-
-
-def xla_suits(
+def automatic(
     model: keras.Layer, parts: Iterable[tuple[keras.Layer, States]], second_order: bool
-) -> bool:
-    """Whether XLA should compile `model`. A user's `parts`, each with an input, may hold any op."""
-    ops = {op for part, inputs in parts for op in _ops_in(part, inputs)}
-    if second_order and ops & _LOOPS:
-        return False
-    if devices.has_gpu():
-        return not ops & _WRONG_ON_A_GPU
+) -> Execution:
+    """What `jit_compile="auto"` means. The user's `parts`, each with an input, may hold any op."""
     layers = named_layers(model).values()
-    convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in layers)
-    return not convolves and not any(op.startswith(_SLOW_ON_A_CPU) for op in ops)
+    # These are Keras's own conditions.
+    if not (all(layer.supports_jit for layer in layers) and devices.allows_xla()):
+        return Execution()
+    ops = {op for part, inputs in parts for op in _ops_in(part, inputs)}
+    if devices.has_gpu():
+        suffers = bool(ops & _WRONG_ON_A_GPU)
+    else:
+        convolves = any(isinstance(layer, keras.layers.Conv2D) for layer in layers)
+        suffers = convolves or any(op.startswith(_SLOW_ON_A_CPU) for op in ops)
+    return (
+        Execution(fusing=True)
+        if suffers or (second_order and ops & _LOOPS)
+        else Execution(xla=True)
+    )
 
 
 def _ops_in(body: keras.Layer, states: States) -> set[str]:

@@ -17,6 +17,8 @@ from tfrl.networks.seeds import SeedStream
 from tfrl.runtime.buffer import Buffer, within
 from tfrl.spaces.spaces import Observation, Spaces
 from tfrl.training.clock import Clock
+from tfrl.training.evaluation import Policy
+from tfrl.training.execution import Execution
 
 # Everything that a run needs to go on, by name.
 State = dict[str, keras.Variable | tf.Variable | Buffer]
@@ -44,6 +46,11 @@ class Learner(Protocol):
 
     @property
     def exploration_size(self) -> int: ...
+
+    @property
+    def execution(self) -> Execution: ...
+
+    def policy(self) -> Policy: ...
 
     def build(self, env: Spaces) -> None: ...
 

@@ -10,7 +10,6 @@ from tfrl.errors import DivergedError
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs
 from tfrl.runtime import control
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import Metrics
 
@@ -30,8 +29,8 @@ class Loop(abc.ABC):
     # The most steps that one iteration takes.
     steps_per_iteration: int = 1
 
-    def __init__(self, learner: Learner, execution: Execution, in_graph: bool) -> None:
-        self.learner, self.execution, self.in_graph = learner, execution, in_graph
+    def __init__(self, learner: Learner, in_graph: bool) -> None:
+        self.learner, self.execution, self.in_graph = learner, learner.execution, in_graph
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.metrics = Metrics()
         self.retrace()
@@ -49,6 +48,9 @@ class Loop(abc.ABC):
 
     def restart(self) -> None:  # noqa: B027
         """Start afresh whatever `state` may not hold, such as a simulator's episodes."""
+
+    def explain_gaps(self) -> None:  # noqa: B027
+        """At an epoch's end, report whatever should have been logged and was never seen."""
 
     def close(self) -> None:  # noqa: B027
         """Release what the loop opened."""

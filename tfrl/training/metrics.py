@@ -118,10 +118,8 @@ class GraphInfoTracker:
     """An `InfoTracker` for environments inside the graph, which give every key at every step."""
 
     def __init__(self, info_metrics: info.InfoMetrics, num_envs: int) -> None:
-        self._info_metrics, shape = (
-            info_metrics,
-            [len(info.Tally._fields), num_envs, len(info_metrics)],
-        )
+        self._info_metrics = info_metrics
+        shape = [len(info.Tally._fields), num_envs, len(info_metrics)]
         self.tally = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
     def add(self, noted: tf.Tensor, ended: tf.Tensor) -> None:

@@ -8,7 +8,6 @@ from tfrl.ops import returns
 from tfrl.replay.replay import LogReplay
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.loop import Loop
 
@@ -18,8 +17,8 @@ class DatasetLoop(Loop):
 
     plays_episodes = False
 
-    def __init__(self, learner: Learner, execution: Execution, log: LogReplay) -> None:
-        super().__init__(learner, execution, in_graph=True)
+    def __init__(self, learner: Learner, log: LogReplay) -> None:
+        super().__init__(learner, in_graph=True)
         self._log = log
 
     @property
@@ -39,10 +38,8 @@ class StreamLoop(Loop):
 
     plays_episodes = False
 
-    def __init__(
-        self, learner: Learner, execution: Execution, rows: tf.data.Dataset, batch_size: int
-    ) -> None:
-        super().__init__(learner, execution, in_graph=False)
+    def __init__(self, learner: Learner, rows: tf.data.Dataset, batch_size: int) -> None:
+        super().__init__(learner, in_graph=False)
         options = tf.data.Options()
         # The autotuner's thread sleeps for seconds, and closing the iterator waits for it.
         options.autotune.enabled = False

@@ -31,14 +31,9 @@ class OnlineLoop(Loop):
     """A rollout has `steps` of each environment, or ends when each has played `quota` episodes."""
 
     def __init__(
-        self,
-        learner: Learner,
-        execution: Execution,
-        envs: Simulator | Bridge,
-        steps: int,
-        quota: int | None = None,
+        self, learner: Learner, envs: Simulator | Bridge, steps: int, quota: int | None = None
     ) -> None:
-        super().__init__(learner, execution, in_graph=isinstance(envs, Simulator))
+        super().__init__(learner, in_graph=isinstance(envs, Simulator))
         self.envs, self._quota = envs, quota
         if envs.spaces.masked and not learner.spaces.given.masked:
             # No weight depends on the mask, so an agent that was built without one can take it on.
@@ -52,7 +47,7 @@ class OnlineLoop(Loop):
         self.collector = (
             GraphCollector(learner, envs, steps, quota)
             if isinstance(envs, Simulator)
-            else BridgeCollector(learner, envs, steps, quota, execution)
+            else BridgeCollector(learner, envs, steps, quota)
         )
         self.tracker = EpisodeTracker(envs.num_envs, learner.config.gamma)
         self._faults: list[str] = []
@@ -71,13 +66,12 @@ class OnlineLoop(Loop):
         if self.tracker.so_far.numpy().any():
             self.restart()
 
-    def explain_gaps(self, logs: dict[str, float]) -> None:
-        """At an epoch's end, report any key of info and any return that it has not seen."""
+    def explain_gaps(self) -> None:
         if isinstance(self.collector, BridgeCollector):
             self.collector.require_info()
         if isinstance(self.metrics.info, InfoTracker):
             self.metrics.info.warn_of_missing_keys()
-        if not logs["episodes"] and not self.envs.time_limit:
+        if not self.metrics.count("episodes") and not self.envs.time_limit:
             warnings.warn(
                 "No episode ended in a whole epoch, so its return is NaN. The environment declares "
                 "no time limit: if an episode can go on for ever, give it `max_episode_steps`.",
@@ -174,9 +168,7 @@ class OnPolicyLoop(OnlineLoop):
 class ReplayLoop(OnlineLoop):
     """Stores each rollout, and learns from batches that are drawn from the replay."""
 
-    def __init__(
-        self, learner: Learner, execution: Execution, envs: Simulator | Bridge, replays: Replays
-    ) -> None:
+    def __init__(self, learner: Learner, envs: Simulator | Bridge, replays: Replays) -> None:
         stored = [each.storage for each in (replays.replay, replays.log) if each]
         spaces = learner.spaces
         if stored and envs.spaces.given.masked and not spaces.masked:
@@ -184,9 +176,9 @@ class ReplayLoop(OnlineLoop):
                 "The environment gives action masks, but the steps in the agent's replay have "
                 "none. Call build(env) before the replay is filled, with masked steps."
             )
-        super().__init__(learner, execution, envs, learner.config.rollout_steps)
+        super().__init__(learner, envs, learner.config.rollout_steps)
         if stored and spaces.masked:
-            learner.spaces = spaces  # The stored steps have no other kind of mask.
+            learner.spaces = spaces  # It keeps the kind of mask that the stored steps have.
         for storage in stored:
             storage.spaces = learner.spaces  # They may have just taken on an observed mask.
         self.replays, self.replay = replays, replays.open(envs)
@@ -200,8 +192,8 @@ class ReplayLoop(OnlineLoop):
             self._goals = Goals(envs.find, learner.spaces, self.in_graph)
             specs = self.collector.specs
             self._places = tf.nest.pack_sequence_as(specs, range(len(tf.nest.flatten(specs))))
-        if self._goals and execution.xla and not self.in_graph:
-            # XLA cannot call the environment's `compute_reward`, so it gets the rest in parts.
+        if self._goals and self.execution.xla and not self.in_graph:
+            # XLA cannot call the environment's `compute_reward`, so it compiles all around it.
             self.execution, self._fuses_updates = Execution(fusing=True), True
             self.retrace()
 

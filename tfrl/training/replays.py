@@ -50,11 +50,8 @@ class Replays:
 
     @property
     def state(self) -> State:
-        parts = (
-            self.replay.state if self.replay else {},
-            self.log.sampler_state if self.log else {},
-        )
-        return {**within("replay", parts[0]), **within("log", parts[1])}
+        of_log = within("log", self.log.sampler_state) if self.log else {}
+        return {**(within("replay", self.replay.state) if self.replay else {}), **of_log}
 
     def open(self, envs: Simulator | Bridge) -> Replay:
         return self._replay_for(envs.num_envs, lambda: _probe(envs))

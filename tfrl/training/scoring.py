@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Protocol
 
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
@@ -14,84 +13,38 @@ from tfrl.envs.task import Task, states_wrappers
 from tfrl.runtime.snapshots import Snapshot
 from tfrl.training import edits, evaluation
 from tfrl.training.epochs import EpochLogs
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner
 from tfrl.training.online import OnlineLoop
 from tfrl.training.validation import CompiledEpisodes
 
 
-class _Training(Protocol):
-    def loop_in(self, env: Env) -> OnlineLoop | None:
-        """The loop, if it has `env` open."""
-
-
 class Scorer:
     """Takes care of a device that can be open only once, and keeps validation's graph.
 
-    Each `env` has been through the task's `resolve`.
+    `loop_in` gives the loop that trains in an environment, if one has it open. Each `env` has been
+    through the task's `resolve`.
     """
 
-    def __init__(self, learner: Learner, training: _Training, how: Callable[[], Execution]) -> None:
-        self._learner, self._training, self._how = learner, training, how
+    def __init__(self, learner: Learner, loop_in: Callable[[Env], OnlineLoop | None]) -> None:
+        self._learner, self._loop_in = learner, loop_in
         self.forget()
 
     def forget(self) -> None:
-        self._compiled: tuple[Snapshot, tuple[int, InfoMetrics], CompiledEpisodes] | None = None
+        self._compiled: CompiledEpisodes | None = None
+        self._compiled_for: tuple[Snapshot, int, InfoMetrics] | None = None
         self._borrows_from: OnlineLoop | None = None
 
     def score(
         self, policy: evaluation.Policy, env: Env, episodes: int, seed: int, metrics: InfoMetrics
     ) -> EpochLogs:
-        loop = self._training.loop_in(env)
-        if loop and (is_live(env) or loop is self._borrows_from):
-            return self._score_in(loop, policy, env, episodes, seed, metrics)
-        is_single = self._learner.config.num_envs == 1 and _may_be_a_device(env)
-        width = 1 if is_single and not loop else evaluation.width_for(env, episodes)
-        try:
-            bridge = open_for_scoring(env, width)
-        except Exception as error:
-            if not (loop and is_single) or (isinstance(env, EnvConfig) and env.training_wrappers):
-                raise
-            warnings.warn(
-                f"Another copy of the environment cannot be opened ({error}), so scores come "
-                "from the one that trains, whose episode is cut for each.",
-                stacklevel=1,
-            )
-            self._borrows_from = loop
-            return self._score_in(loop, policy, env, episodes, seed, metrics)
-        with contextlib.closing(bridge):
-            self._learner.task.require_fit(bridge, states_wrappers(env))
-            return evaluation.play(policy, bridge, episodes, seed, info_metrics=metrics)
-
-    def task_in(self, env: Env, metrics: InfoMetrics) -> Task:
-        """The agent's task with `env` as its environment, if the agent fits that."""
-        with contextlib.closing(open_for_scoring(env, 1)) as bridge:
-            self._learner.task.require_fit(bridge, states_wrappers(env))
-            return self._learner.task.moved_to(env, bridge, metrics)
-
-    def validator(
-        self, policy: Callable[[], evaluation.Policy], env: Env, count: int, metrics: InfoMetrics
-    ) -> Callable[[], EpochLogs]:
-        """A function that plays the validation's episodes. Any mistake shows now."""
-        loop = self._training.loop_in(env)
-        # Making an environment only to look at it could open a device a second time.
-        is_device = loop and not loop.in_graph and _may_be_a_device(env)
-        if not (self._how().eager or is_device) and self._compile(env, count, metrics):
-            return lambda: self._play_compiled(env, count, metrics)
-        if not loop:
-            self.task_in(env, metrics)
-        return lambda: self.score(policy(), env, count, evaluation.VALIDATION_SEED, metrics)
-
-    def _score_in(
-        self,
-        loop: OnlineLoop,
-        policy: evaluation.Policy,
-        env: Env,
-        episodes: int,
-        seed: int,
-        metrics: InfoMetrics,
-    ) -> EpochLogs:
-        """In the environment that trains, whose episodes then start again."""
+        loop = self._loop_in(env)
+        borrows = loop and (is_live(env) or loop is self._borrows_from)
+        if not borrows and (bridge := self._open_copies(env, episodes, loop)):
+            with contextlib.closing(bridge):
+                self._learner.task.require_fit(bridge, states_wrappers(env))
+                return evaluation.play(policy, bridge, episodes, seed, info_metrics=metrics)
+        # The score comes from the environment that trains, whose episodes then start again.
+        assert loop is not None
         assert isinstance(loop.envs, Bridge)
         if is_live(env):
             scores = evaluation.score(policy, env, episodes, seed, metrics)
@@ -101,23 +54,56 @@ class Scorer:
         loop.restart()
         return scores
 
-    def _compile(self, env: Env, count: int, metrics: InfoMetrics) -> CompiledEpisodes | None:
-        if self._compiled and self._compiled[:2] == (edits.snapshot_of(env), (count, metrics)):
-            return self._compiled[2]
-        if not (compiled := compiled_form(env)):
-            return None
-        episodes = CompiledEpisodes(self._learner, compiled, count, metrics, self._how())
-        self._learner.task.require_fit(episodes.simulator, states_wrappers(env))
-        self._compiled = edits.snapshot_of(env), (count, metrics), episodes
-        return episodes
+    def task_in(self, env: Env, metrics: InfoMetrics) -> Task:
+        """The agent's task with `env` as its environment, if the agent fits that."""
+        with contextlib.closing(open_for_scoring(env, 1)) as bridge:
+            self._learner.task.require_fit(bridge, states_wrappers(env))
+            return self._learner.task.moved_to(env, bridge, metrics)
 
-    def _play_compiled(self, env: Env, count: int, metrics: InfoMetrics) -> EpochLogs:
-        episodes = self._compile(env, count, metrics)
-        assert episodes is not None
-        scores = episodes()
-        # Again, since tracing runs the environment's own code.
-        self._compiled = edits.snapshot_of(env), (count, metrics), episodes
-        return scores
+    def validator(self, env: Env, count: int, metrics: InfoMetrics) -> Callable[[], EpochLogs]:
+        """A function that plays the validation's episodes. Any mistake shows now."""
+        learner, loop = self._learner, self._loop_in(env)
+        # Making an environment only to look at it could open a device a second time.
+        is_device = loop and not loop.in_graph and _may_be_a_device(env)
+        compiles = not (learner.execution.eager or is_device) and self._compile(env, count, metrics)
+        if not (compiles or loop):
+            self.task_in(env, metrics)
+
+        def play() -> EpochLogs:
+            if not (compiles and (episodes := self._compile(env, count, metrics))):
+                return self.score(learner.policy(), env, count, evaluation.VALIDATION_SEED, metrics)
+            scores = episodes()
+            # Tracing runs the environment's own code, whose changes are no edits.
+            self._compiled_for = edits.snapshot_of(env), count, metrics
+            return scores
+
+        return play
+
+    def _open_copies(self, env: Env, episodes: int, loop: OnlineLoop | None) -> Bridge | None:
+        """Copies of `env` to score in, or None if it is a device that `loop` is holding."""
+        is_single = self._learner.config.num_envs == 1 and _may_be_a_device(env)
+        width = 1 if is_single and not loop else evaluation.width_for(env, episodes)
+        try:
+            return open_for_scoring(env, width)
+        except Exception as error:
+            if not (loop and is_single) or (isinstance(env, EnvConfig) and env.training_wrappers):
+                raise
+            warnings.warn(
+                f"Another copy of the environment cannot be opened ({error}), so scores come "
+                "from the one that trains, whose episode is cut for each.",
+                stacklevel=1,
+            )
+            self._borrows_from = loop
+            return None
+
+    def _compile(self, env: Env, count: int, metrics: InfoMetrics) -> CompiledEpisodes | None:
+        if self._compiled_for != (edits.snapshot_of(env), count, metrics):
+            if not (compiled := compiled_form(env)):
+                return None
+            episodes = CompiledEpisodes(self._learner, compiled, count, metrics)
+            self._learner.task.require_fit(episodes.simulator, states_wrappers(env))
+            self._compiled, self._compiled_for = episodes, (edits.snapshot_of(env), count, metrics)
+        return self._compiled
 
 
 def _may_be_a_device(env: Env) -> bool:

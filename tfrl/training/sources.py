@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -12,12 +11,10 @@ from tfrl.batches.experience import Experience, from_logged
 from tfrl.batches.specs import RolloutSpec, TransitionSpec
 from tfrl.datasets import matching, stream
 from tfrl.datasets.dataset import Dataset, find_jumps
-from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.making import Env, open_for_training
 from tfrl.envs.python.bridge import Bridge
 from tfrl.envs.task import states_wrappers
 from tfrl.errors import InputError
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.offline import DatasetLoop, StreamLoop
@@ -25,43 +22,35 @@ from tfrl.training.online import OnPolicyLoop, ReplayLoop
 from tfrl.training.replays import Replays
 
 Source: TypeAlias = Env | Dataset | tf.data.Dataset
-# How to run, which is known only once the agent is built.
-_How = Callable[[], Execution]
+# Rewards that are this many times larger or smaller than earlier ones are on another scale.
 _OTHER_SCALE = 10
 
 
-def open_loop(learner: Learner, source: Source, replays: Replays, how: _How) -> Loop:
+def open_loop(learner: Learner, source: Source, replays: Replays) -> Loop:
     """Open `source`, and build the agent for it."""
     if isinstance(source, Dataset | tf.data.Dataset):
-        return _open_logged(learner, source, replays, how)
+        return _open_logged(learner, source, replays)
     spec, config = learner.batch_spec(), learner.config
     if isinstance(spec, RolloutSpec) and spec.episodes:
         wanted = min(config.num_envs, spec.episodes)
         envs = open_for_training(source, wanted, config.seed, spec.steps)
     else:
         envs = open_for_training(source, config.num_envs, config.seed)
-        if not learner.built:
-            learner.config = dataclasses.replace(config, num_envs=envs.num_envs)
     try:
         learner.task.require_fit(envs, states_wrappers(source), training=True)
         if not learner.built:
             learner.build(envs.spaces)
-        return _online_loop(learner, envs, replays, how)
+        if not isinstance(spec, RolloutSpec):
+            return ReplayLoop(learner, envs, replays)
+        if not spec.episodes:
+            return OnPolicyLoop(learner, envs, spec.steps)
+        quota = math.ceil(spec.episodes / envs.num_envs)
+        longest = min(spec.steps, envs.time_limit or spec.steps)
+        return OnPolicyLoop(learner, envs, quota * longest, quota)
     except BaseException:
         if isinstance(envs, Bridge):
             envs.close()
         raise
-
-
-def _online_loop(learner: Learner, envs: Bridge | Simulator, replays: Replays, how: _How) -> Loop:
-    spec = learner.batch_spec()
-    if isinstance(spec, RolloutSpec) and spec.episodes:
-        quota = math.ceil(spec.episodes / envs.num_envs)
-        steps = quota * min(spec.steps, envs.time_limit or spec.steps)
-        return OnPolicyLoop(learner, how(), envs, steps, quota)
-    if isinstance(spec, RolloutSpec):
-        return OnPolicyLoop(learner, how(), envs, spec.steps)
-    return ReplayLoop(learner, how(), envs, replays)
 
 
 def steps_of(learner: Learner, dataset: Dataset) -> Experience:
@@ -90,9 +79,7 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
     return from_logged(learner.spaces, logged)
 
 
-def _open_logged(
-    learner: Learner, source: Dataset | tf.data.Dataset, replays: Replays, how: _How
-) -> Loop:
+def _open_logged(learner: Learner, source: Dataset | tf.data.Dataset, replays: Replays) -> Loop:
     spec = replays.spec
     if getattr(spec, "hindsight_goals", 0):
         raise InputError(
@@ -102,7 +89,7 @@ def _open_logged(
     if isinstance(source, Dataset):
         steps = steps_of(learner, source)
         fit_normalizers(learner, steps)
-        return DatasetLoop(learner, how(), replays.make_log(steps))
+        return DatasetLoop(learner, replays.make_log(steps))
     if not isinstance(spec, TransitionSpec) or spec.n_step > 1 or spec.priority_exponent:
         raise InputError(
             "A tf.data.Dataset gives single transitions in its own order, so sequences, `n_step` "
@@ -116,7 +103,7 @@ def _open_logged(
     replays.require_learnable_from_log()
     matching.check_batch(first, learner.spaces)
     fit_normalizers(learner, from_logged(learner.spaces, first))
-    return StreamLoop(learner, how(), rows, spec.size)
+    return StreamLoop(learner, rows, spec.size)
 
 
 def _require_same_masking(learner: Learner, masked: bool) -> None:
@@ -134,9 +121,9 @@ def _require_same_masking(learner: Learner, masked: bool) -> None:
 
 
 def fit_normalizers(learner: Learner, steps: Experience) -> None:
-    """Take the statistics of a log that replaces any other, unless the networks rely on the old.
+    """Set the normalisers from a log, unless the networks have learned with the present ones.
 
-    Rewards on quite another scale are no use to a critic in the old units, so it learns anew.
+    Rewards on quite another scale are measured anew even then, and the critic has to adapt.
     """
     if learner.clock.is_untrained():
         for moments in learner.preprocessor.moments.values():

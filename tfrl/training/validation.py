@@ -16,7 +16,6 @@ from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import Observation
 from tfrl.training import evaluation
 from tfrl.training.epochs import EpochLogs
-from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner
 from tfrl.training.metrics import GraphInfoTracker
 
@@ -52,12 +51,7 @@ class CompiledEpisodes:
     """Plays greedy episodes in one call to the graph: those that `evaluate` would play."""
 
     def __init__(
-        self,
-        learner: Learner,
-        env: TensorEnv,
-        count: int,
-        info_metrics: InfoMetrics,
-        execution: Execution,
+        self, learner: Learner, env: TensorEnv, count: int, info_metrics: InfoMetrics
     ) -> None:
         self._longest = env.max_episode_steps or evaluation.LONGEST_EPISODE
         self._learner, self.simulator = learner, Simulator(env, count, self._longest)
@@ -71,7 +65,7 @@ class CompiledEpisodes:
         self._arrays = [np.stack([episode_seeds(seed, self._longest + 1) for seed in seeds], 1)]
         if isinstance(inner := env.env if isinstance(env, StackedEnv) else env, Twin):
             self._arrays.append(inner.first_states(seeds))
-        self._call = execution.compile(self._play)
+        self._call = learner.execution.compile(self._play)
 
     @devices.full_precision()
     def __call__(self) -> EpochLogs:

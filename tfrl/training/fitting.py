@@ -1,0 +1,107 @@
+"""Preparing one `fit` call: its loop, its validation, its checkpoints and its callbacks."""
+
+import contextlib
+import dataclasses
+import numbers
+from collections.abc import Iterator, Sequence
+
+import keras
+
+from tfrl.datasets.dataset import Dataset
+from tfrl.envs.info import InfoMetrics
+from tfrl.envs.making import Env
+from tfrl.errors import InputError
+from tfrl.training import edits
+from tfrl.training.checkpoints import Resume
+from tfrl.training.epochs import EpochSchedule, Position
+from tfrl.training.fingerprint import fingerprint
+from tfrl.training.learner import Learner
+from tfrl.training.loop import Loop
+from tfrl.training.online import OnlineLoop, ReplayLoop
+from tfrl.training.sources import Source
+from tfrl.training.trainer import Trainer
+from tfrl.training.validation import Validation
+
+_Callbacks = Sequence[keras.callbacks.Callback]
+
+
+@contextlib.contextmanager
+def fitting(
+    trainer: Trainer,
+    source: Source,
+    steps: int,
+    epochs: range,
+    validation: tuple[Env | None, int, int],
+    callbacks: _Callbacks,
+    info_metrics: InfoMetrics,
+) -> Iterator[tuple[EpochSchedule, _Callbacks]]:
+    """Yields the call's schedule, and all the callbacks that `keras.Model.fit` must run."""
+    learner, (env, episodes, frequency) = trainer.learner, validation
+    counts = {"steps": steps, "epochs": len(epochs)}
+    counts |= {"validation_episodes": episodes, "validation_freq": frequency}
+    for name, count in counts.items():
+        if not isinstance(count, numbers.Real) or not count >= 1 or count % 1:
+            raise InputError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
+
+    resumers = [callback for callback in callbacks if isinstance(callback, Resume)]
+    with _undone_on_refusal(learner):
+        loop = _open(trainer, source, env, info_metrics)
+        if env is not None:
+            play = trainer.scorer.validator(learner.task.resolve(env), int(episodes), info_metrics)
+        position = Position(trainer.steps, epochs.start)
+        for resumer in resumers:
+            log = fingerprint(source) if isinstance(source, Dataset) else trainer.filled_from
+            task = learner.task.fingerprint() if isinstance(loop, OnlineLoop) else None
+            resumer.attach(loop, position, int(steps), log, task)
+    # A checkpoint may have brought back a setting that a callback had changed.
+    trainer.retrace_in_place()
+    schedule = EpochSchedule(loop, position, int(steps), epochs.stop)
+
+    def follow_edits(within_epoch: bool) -> None:
+        if reopened := trainer.follow_edits(within_epoch):
+            for holder in (schedule, *resumers):
+                holder.loop = reopened
+
+    # The loop follows an edit before `Resume` saves, so that the checkpoint is of the new loop.
+    split = callbacks.index(resumers[0]) if resumers else len(callbacks)
+    users = edits.around(callbacks[:split], trainer.remember, follow_edits)
+    users += edits.around(callbacks[split:], trainer.remember, follow_edits)
+    validating = [] if env is None else [Validation(play, frequency, users)]
+    remembering = keras.callbacks.LambdaCallback(on_train_end=lambda _: trainer.remember())
+    try:
+        yield schedule, [schedule, *validating, remembering, *users]
+    except BaseException:
+        # An environment may have been left in the middle of a rollout.
+        trainer.source_is_stale = True
+        raise
+    finally:
+        for resumer in resumers:
+            resumer.detach()
+
+
+def _open(trainer: Trainer, source: Source, validated: Env | None, metrics: InfoMetrics) -> Loop:
+    """Open `source`, and make the agent's task that of this call."""
+    learner, loop = trainer.learner, trainer.open(source)
+    if isinstance(loop, ReplayLoop) and learner.config.dataset_share and not trainer.replays.log:
+        raise InputError("`dataset_share` needs a dataset. Give one to fill_replay first.")
+    if isinstance(loop, OnlineLoop):
+        trainer.take_as_task(loop, metrics)
+    elif validated is not None:
+        learner.task = trainer.scorer.task_in(learner.task.resolve(validated), metrics)
+    elif len(metrics) > 1:
+        raise InputError("`log_info` reads an environment's info, and a dataset has none.")
+    loop.metrics.reset()
+    return loop
+
+
+@contextlib.contextmanager
+def _undone_on_refusal(learner: Learner) -> Iterator[None]:
+    """Opening a source changes the agent's task, and draws a seed for the first episodes."""
+    task, seeds = learner.task, learner.seeds.get_weights() if learner.built else None
+    try:
+        yield
+    except BaseException:
+        learner.task = dataclasses.replace(task, spaces=learner.task.spaces)
+        if seeds:
+            learner.seeds.set_weights(seeds)
+        raise
