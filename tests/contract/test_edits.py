@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import types
 
 import gymnasium
 import jax.numpy as jnp
@@ -135,6 +136,19 @@ def test_a_factory_may_read_a_table_of_lists_and_name_a_closed_file(tmp_path):
     agent = small("a2c", "eager")
     assert agent.fit(make, steps=8, verbose=0).history["return"] == [4]
     table.pays[0][0] = 2
+    assert agent.fit(make, steps=8, verbose=0).history["return"] == [8]
+
+
+def test_a_factory_depends_only_on_the_attributes_that_it_reads():
+    experiment, agent = types.SimpleNamespace(pay=1), small("a2c", "eager")
+
+    def make():
+        return gymnasium.make("Pays-v0", pay=experiment.pay)
+
+    experiment.history = agent.fit(make, steps=8, verbose=0).history
+    opened = agent.trainer.loop
+    assert agent.trainer.open(make) is opened
+    experiment.pay = 2
     assert agent.fit(make, steps=8, verbose=0).history["return"] == [8]
 
 

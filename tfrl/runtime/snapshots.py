@@ -5,8 +5,11 @@ it was made with. Either may be used again only while a snapshot of its source s
 """
 
 import collections
+import contextlib
+import dis
 import functools
 import inspect
+import itertools
 import sys
 import types
 import zlib
@@ -99,13 +102,12 @@ def _read_by(function: types.FunctionType) -> Iterator[object]:
     if _is_library(function.__globals__.get("__name__", "")):
         yield getattr(function, "__wrapped__", None)
         return
-    names = list(dict.fromkeys(_names_in(function.__code__)))
+    codes = list(_codes_in(function.__code__))
+    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
     found = [function.__globals__.get(name) for name in names]
-    for cell in function.__closure__ or ():
-        try:
-            found.append(cell.cell_contents)
-        except ValueError:  # The variable has not been assigned yet.
-            found.append(None)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has not been assigned yet.
+            found += _used_of(cell.cell_contents, name, codes)
     if "site-packages" in function.__code__.co_filename:
         # Of an installed package only the data is followed, since its code leads to too much.
         found = [each for each in found if not callable(each) and not inspect.ismodule(each)]
@@ -115,11 +117,26 @@ def _read_by(function: types.FunctionType) -> Iterator[object]:
             yield from (vars(module).get(name) for name in names)
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _used_of(value: object, name: str, codes: list[types.CodeType]) -> list[object]:
+    """`value`, or just its attributes if `codes` only ever write it as `name.attribute`.
+
+    So `lambda: Env(self.level)` does not count as edited whenever `self` keeps a result.
+    """
+    used = {
+        following.argval if following.opname == "LOAD_ATTR" else None
+        for code in codes
+        for load, following in itertools.pairwise(dis.get_instructions(code))
+        if "DEREF" in load.opname and load.argval == name
+    }
+    own = {} if callable(value) or inspect.ismodule(value) else getattr(value, "__dict__", {})
+    return [own[key] for key in own if key in used] if used and used <= own.keys() else [value]
+
+
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from _codes_in(constant)
 
 
 def _is_library(module: str | None) -> bool:
