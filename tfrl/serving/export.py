@@ -47,7 +47,7 @@ def export_saved_model(
         "format_version": FORMAT_VERSION,
         "algorithm": type(agent).__name__,
         "spaces": agent.spaces.get_config(),
-        "config": agent.config.to_dict(),
+        "config": agent.settings_in_force(),
         "environment": agent.task.to_dict(),
         "score": score,
         "versions": library_versions(),
