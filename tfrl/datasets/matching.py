@@ -115,8 +115,8 @@ def _observations(batch: Nested, ours: Spaces, theirs: Spaces) -> Nested:
     arrays = []
     for path, leaf in leaves(ours.observation).items():
         values, other = given[input_name(path)], theirs.leaves[input_name(path)]
-        is_vector = isinstance(leaf, Box)
-        if is_vector != isinstance(other, Box) or (is_vector and not same_units(leaf, other)):
+        alike = isinstance(leaf, Box) == isinstance(other, Box)
+        if not alike or (isinstance(leaf, Box) and not same_units(leaf, other)):
             raise InputError(f"The agent observes {ours.observation}, not {theirs.observation}.")
         if order is not None and leaf.shape:
             values = values[:, order]
