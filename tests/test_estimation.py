@@ -179,7 +179,7 @@ def test_the_network_finds_a_known_value_for_continuous_actions():
     [
         ({"has_rewards": False}, {}, "no rewards"),
         ({"action_space": Box(0, 1, ())}, {}, "acts in"),
-        ({"action_space": Discrete(9), "actions": np.full(20, 5)}, {}, "acts in"),
+        ({"action_space": Discrete(9), "actions": np.full(20, 5)}, {}, "action holds 5"),
         ({"action_masks": np.tile([0, 1], (20, 1))}, {}, "mask forbids"),
         ({}, {"gamma": 1.5}, "`gamma` must be at most 1"),
         ({}, {"updates": 0}, "`updates` must be at least 1"),

@@ -55,7 +55,7 @@ def test_describe():
         ({"observations": [[0, 0], [0], [0, 0], [0, 0]]}, "differ in length"),
         ({"observation_space": spaces.Dict(x=spaces.Discrete(2))}, r"observations\['x'\] is miss"),
         ({"observation_space": spaces.Text(4)}, "not Text"),
-        ({"action_space": spaces.Tuple([spaces.Discrete(2)])}, "Tuple space"),
+        ({"action_space": spaces.Tuple([spaces.Text(2)])}, "Actions must be .*not Text"),
     ],
 )
 def test_bad_arrays_are_named(changes, message):
