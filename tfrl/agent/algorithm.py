@@ -18,7 +18,7 @@ from tfrl.networks import bodies
 from tfrl.networks.network import Inputs, Network, States
 from tfrl.networks.normalizers import Preprocessor, RewardScaler, RunningMoments
 from tfrl.networks.seeds import SeedStream
-from tfrl.networks.tower import Tower, towers_in
+from tfrl.networks.tower import towers_in
 from tfrl.ops.distributions import Distribution
 from tfrl.spaces.spaces import MASK, Observation, Spaces
 from tfrl.training.clock import Clock
@@ -35,6 +35,8 @@ class Algorithm(keras.Model):
     stochastic: ClassVar[bool] = True
     # Whether it takes a Dict or Tuple of actions that holds both choices and amounts.
     mixes_actions: ClassVar[bool] = False
+    # The network that alone gives the greedy action, which `init_from` copies across algorithms.
+    acts_by: ClassVar[str] = ""
     config: Any
     # The name of Keras's dtype policy when the agent was made, which its networks follow.
     layers_policy: str
@@ -83,10 +85,6 @@ class Algorithm(keras.Model):
 
     def finish_update(self, batch: Any) -> None:
         """Is called after each `train_step`."""
-
-    def policy_tower(self) -> Tower | None:
-        """The layers that alone give the greedy action, which `init_from` copies."""
-        return None
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         """For `value`: [B], in the critic's units."""

@@ -13,6 +13,7 @@ from tfrl.batches.specs import RolloutSpec
 from tfrl.datasets.matching import column_order
 from tfrl.errors import InputError
 from tfrl.networks import bodies
+from tfrl.networks.critic import Critic
 from tfrl.networks.encoder import height_axis
 from tfrl.networks.heads import BoxHead, CategoricalHead, GaussianHead, Head, StateDependentHead
 from tfrl.networks.tower import Tower
@@ -58,7 +59,7 @@ def warmup_steps(agent: Algorithm) -> int:
 def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> None:
     """`given` names the settings that the user chose, which are never changed for them."""
     whole = type(agent) is type(source)
-    if not whole and source.policy_tower() is None:
+    if not whole and _policy_tower(source) is None:
         raise InputError(
             f"{type(source).__name__} acts by more than one network, so only another "
             f"{type(source).__name__} can start from it. Clone its actions with BC first."
@@ -121,9 +122,9 @@ def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -
     return dataclasses.replace(agent.config, **needed)
 
 
-def _policy_name(agent: Algorithm) -> str:
-    """Q-learning's policy is its critic."""
-    return "actor" if "action_activation" in agent.config_class.options() else "critic"
+def _policy_tower(agent: Algorithm) -> Tower | None:
+    network = agent.networks.get(agent.acts_by)
+    return network.towers[0] if isinstance(network, Critic) else getattr(network, "tower", None)
 
 
 def _head_of(agent: Algorithm) -> Head | None:
@@ -133,7 +134,7 @@ def _head_of(agent: Algorithm) -> Head | None:
 def _copy_users_parts(agent: Algorithm, source: Algorithm, whole: bool) -> None:
     wanted = {name: name for name in (*source.bodies, *source.torsos)}
     if not whole:
-        wanted = {_policy_name(agent): _policy_name(source)}
+        wanted = {agent.acts_by: source.acts_by} if agent.acts_by else {}
     copies: dict[int, keras.Model] = {}
 
     def copy(part: keras.Model) -> keras.Model:
@@ -149,7 +150,7 @@ def _copy_users_parts(agent: Algorithm, source: Algorithm, whole: bool) -> None:
 
 
 def _copy_policy(agent: Algorithm, source: Algorithm) -> None:
-    mine, theirs = agent.policy_tower(), source.policy_tower()
+    mine, theirs = _policy_tower(agent), _policy_tower(source)
     if mine is None or theirs is None:
         raise InputError(
             f"{type(agent).__name__} acts by more than one network, so it can start only from "

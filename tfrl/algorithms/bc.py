@@ -13,7 +13,6 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.errors import InputError
 from tfrl.networks.actor import Actor
 from tfrl.networks.network import Logs, Network
-from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import Distribution
 from tfrl.spaces.spaces import Observation
 from tfrl.training.sources import Source
@@ -34,6 +33,7 @@ class BC(OfflineAgent):
 
     config_class = BCConfig
     config: BCConfig
+    acts_by = "actor"
     needs_rewards, mixes_actions = False, True
 
     def build_networks(self) -> list[Network]:
@@ -44,9 +44,6 @@ class BC(OfflineAgent):
         )
         self.actor(self.example()[0])
         return [self.actor]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
 
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
         return self.actor.distribution(self.policy_inputs(observation))

@@ -10,7 +10,6 @@ from tfrl.algorithms.families.offline import OfflineAgent
 from tfrl.algorithms.families.q_learning import EpsilonGreedy, make_critic, require_discrete
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.network import Logs, Network, descend, split_inputs
-from tfrl.networks.tower import Tower
 from tfrl.ops import losses, statistics
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option, Rate
@@ -41,6 +40,7 @@ class CQL(OfflineAgent):
 
     config_class = CQLConfig
     config: CQLConfig
+    acts_by = "critic"
     stochastic = False
 
     def check_spaces(self, spaces: Spaces) -> None:
@@ -51,9 +51,6 @@ class CQL(OfflineAgent):
         self.critic.compile(loss=self.config.huber_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
-
-    def policy_tower(self) -> Tower:
-        return self.critic.towers[0]
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None

@@ -60,6 +60,7 @@ class CVAEPolicy(OnPolicyAgent):
 
     config_class = CVAEConfig
     config: CVAEConfig
+    acts_by = ""
 
     def batch_spec(self) -> RolloutSpec:
         episodes = self.config.episodes_per_update

@@ -15,7 +15,6 @@ from tfrl.algorithms.families.q_learning import (
 )
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.network import Logs, Network
-from tfrl.networks.tower import Tower
 from tfrl.runtime import control
 from tfrl.settings import Option, Rate, Units
 from tfrl.spaces.spaces import Observation, Spaces
@@ -60,6 +59,7 @@ class DQN(OffPolicyAgent):
 
     config_class = DQNConfig
     config: DQNConfig
+    acts_by = "critic"
     stochastic = False
 
     def check_spaces(self, spaces: Spaces) -> None:
@@ -70,9 +70,6 @@ class DQN(OffPolicyAgent):
         self.critic.compile(loss=self.config.huber_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
-
-    def policy_tower(self) -> Tower:
-        return self.critic.towers[0]
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None

@@ -12,7 +12,6 @@ from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.tower import Tower
 from tfrl.ops import losses, statistics
 from tfrl.ops.distributions import Distribution
 from tfrl.settings import Adjustable, Option
@@ -49,6 +48,7 @@ class IQL(OfflineAgent):
 
     config_class = IQLConfig
     config: IQLConfig
+    acts_by = "actor"
 
     def build_networks(self) -> list[Network]:
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
@@ -68,9 +68,6 @@ class IQL(OfflineAgent):
         self.value_critic = Critic(**self.factory.arguments("value"))
         self.value_critic(states)
         return [self.actor, self.critic, self.value_critic]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
 
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
         return self.actor.distribution(self.policy_inputs(observation))

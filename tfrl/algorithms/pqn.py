@@ -16,7 +16,6 @@ from tfrl.algorithms.families.q_learning import (
 from tfrl.batches.experience import Decision, Experience
 from tfrl.batches.specs import RolloutSpec
 from tfrl.networks.network import Logs, Network
-from tfrl.networks.tower import Tower
 from tfrl.ops import returns, statistics
 from tfrl.runtime import control
 from tfrl.runtime.control import Minibatches
@@ -53,6 +52,7 @@ class PQN(Agent):
 
     config_class = PQNConfig
     config: PQNConfig
+    acts_by = "critic"
     stochastic = False
 
     def batch_spec(self) -> RolloutSpec:
@@ -64,9 +64,6 @@ class PQN(Agent):
     def build_networks(self) -> list[Network]:
         self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
         return [self.critic]
-
-    def policy_tower(self) -> Tower:
-        return self.critic.towers[0]
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None

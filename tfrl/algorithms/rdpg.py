@@ -17,7 +17,6 @@ from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.memory import CELLS, Memory
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.tower import Tower
 from tfrl.ops import losses, statistics
 from tfrl.runtime import control
 from tfrl.settings import Option, Units
@@ -63,6 +62,7 @@ class RDPG(OffPolicyAgent):
 
     config_class = RDPGConfig
     config: RDPGConfig
+    acts_by = "actor"
     stochastic = False
 
     def batch_spec(self) -> ReplaySpec:
@@ -95,9 +95,6 @@ class RDPG(OffPolicyAgent):
         if config.critic_loss == "huber":
             self.critic.compile(loss=keras.losses.Huber())
         return [self.actor, self.critic]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
 
     def states(self, observation: Observation) -> States:
         return self.form.states(observation)

@@ -13,7 +13,6 @@ from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.tower import Tower
 from tfrl.ops import distributions, losses, noise, statistics
 from tfrl.settings import Option
 from tfrl.spaces.spaces import Observation, Spaces
@@ -64,6 +63,7 @@ class SAC(OffPolicyAgent):
 
     config_class = SACConfig
     config: SACConfig
+    acts_by = "actor"
 
     def check_spaces(self, spaces: Spaces) -> None:
         require_box(self, spaces)
@@ -89,9 +89,6 @@ class SAC(OffPolicyAgent):
         self.value_critic = Critic(**self.factory.arguments("value"))
         self.target_value = self.value_critic.make_target(states)
         return [self.actor, self.critic, self.value_critic, self.temperature]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
 
     def distribution(
         self, observation: Observation, state: tf.Tensor | None

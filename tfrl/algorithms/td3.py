@@ -12,7 +12,6 @@ from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
-from tfrl.networks.tower import Tower
 from tfrl.ops import losses, statistics
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option, Rate
@@ -58,6 +57,7 @@ class TD3(OffPolicyAgent):
 
     config_class = TD3Config
     config: TD3Config
+    acts_by = "actor"
     stochastic = False
 
     def check_spaces(self, spaces: Spaces) -> None:
@@ -81,9 +81,6 @@ class TD3(OffPolicyAgent):
         if config.critic_loss == "huber":
             self.critic.compile(loss=keras.losses.Huber())
         return [self.actor, self.critic]
-
-    def policy_tower(self) -> Tower:
-        return self.actor.tower
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None

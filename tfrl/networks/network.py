@@ -153,7 +153,8 @@ class Network(keras.Model):
             name: bodies.clone(value) if isinstance(value, keras.Layer) else value
             for name, value in self._options().items()
         }
-        target = type(self)(**options | {"name": f"target_{self.name}"})
+        options["name"] = f"target_{self.name}"
+        target = type(self)(**options)
         self(inputs)
         target(inputs)
         target.set_weights(self.get_weights())

@@ -62,6 +62,7 @@ class OnPolicyAgent(Agent):
     """
 
     config_class: ClassVar[type[AgentConfig]] = RolloutConfig
+    acts_by = "actor"
     mixes_actions = True
     actor: Actor
     critic: Critic
@@ -128,9 +129,6 @@ class OnPolicyAgent(Agent):
         policy, next_state = self._memories.policy(self.policy_inputs(observation), state)
         extras = {"state": state, "next_state": next_state}
         return policy, self.choose(policy, seeds)._replace(state=next_state, extras=extras)
-
-    def policy_tower(self) -> Tower | None:
-        return self.actor.tower if "actor" in self.networks else None
 
     # From a rollout to the rows that are learned from.
 
