@@ -13,7 +13,7 @@ from gymnasium.wrappers import ClipAction, NormalizeObservation, NormalizeReward
 
 import tfrl
 from tests.envs.simulators import Scale, Walk
-from tests.toys import Strict, small
+from tests.toys import Negate, Strict, small
 from tfrl.envs.making import open_for_training, spaces_of
 from tfrl.training import evaluation
 
@@ -159,6 +159,28 @@ def test_bounds_are_not_read_through_a_wrapper_that_changes_their_units():
         small("a2c").fit(wrappers.TransformAction(ClipAction(bounded()), np.exp, None), steps=8)
 
 
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_wrapper_inside_a_vector_is_needed_as_any_other(kind):
+    agent = small("a2c", "eager")
+    with (
+        contextlib.closing(kind([lambda: Negate(Strict())])) as wrapped,
+        contextlib.closing(kind([Strict])) as plain,
+    ):
+        agent.fit(wrapped, steps=8, validation_data=wrapped, validation_episodes=1, verbose=0)
+        for lacking in (Strict(), plain):
+            with pytest.raises(tfrl.InputError, match="the wrapper Negate, which this env"):
+                agent.evaluate(lacking)
+
+
+def test_subprocesses_with_only_the_usual_wrappers_get_no_copy_beside_them():
+    made = []
+    envs = AsyncVectorEnv([lambda: made.append(1) or gymnasium.make("CartPole-v1")])
+    with contextlib.closing(envs):
+        made.clear()
+        spaces_of(envs)
+    assert not made
+
+
 class Always:
     def __init__(self, env, action):
         self.inputs, self.action = spaces_of(env).specs(), action
@@ -219,6 +241,17 @@ def test_a_live_game_that_ends_at_each_life_is_scored_whole_and_left_as_it_was()
     env = wrappers.FrameStackObservation(lives, 2)
     assert evaluation.score(Always(env, 1), env, 1)["length"] > 110
     assert lives.terminal_on_life_loss
+
+
+@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
+def test_a_vector_of_games_that_end_at_each_life_is_scored_whole_and_left_as_it_was(kind):
+    def make():
+        game = tfrl.EnvConfig("ALE/Breakout-v5", {"frameskip": 1}).make()
+        return wrappers.AtariPreprocessing(game, terminal_on_life_loss=True)
+
+    with contextlib.closing(wrappers.vector.RecordEpisodeStatistics(kind([make]))) as env:
+        assert evaluation.score(Always(env, 1), env, 1)["length"] > 110
+        assert env.unwrapped.get_attr("terminal_on_life_loss") == (True,)
 
 
 def test_games_whose_settings_cannot_be_read_are_not_scored():

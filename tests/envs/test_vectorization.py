@@ -12,6 +12,7 @@ import pytest
 import tfrl
 from tests.envs.simulators import Troubled, Walk
 from tests.toys import Counter, small
+from tests.training.test_info_in_batches import ROLLOUTS, accountant, assert_costs_arrive
 from tfrl.envs.info import parse_log_info
 from tfrl.envs.making import open_for_training
 from tfrl.envs.python import subprocesses
@@ -170,6 +171,12 @@ def test_the_local_ray_stays_on_loopback(on_ray):
     assert not any("dashboard.py" in command for command in commands)
     assert hosts
     assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def test_the_info_that_a_batch_spec_names_arrives_from_ray(on_ray):
+    agent = accountant(ROLLOUTS)
+    assert_costs_arrive(agent, tfrl.EnvConfig(Walk, vectorization="ray", env_workers=1))
+    agent.trainer.close()
 
 
 def test_a_lost_ray_worker_is_replaced_and_its_episodes_are_cut(on_ray, tmp_path):

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
-from gymnasium.wrappers import AtariPreprocessing, TimeLimit
+from gymnasium.wrappers import TimeLimit
 
 from tfrl.envs import ids, running_statistics, wrappers
 from tfrl.envs.compiled.tensor_env import GymnasiumView, TensorEnv
 from tfrl.envs.layers import action_space_of, layers
-from tfrl.envs.python import pools
+from tfrl.envs.python import atari, pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
 from tfrl.errors import InputError, TfrlError
@@ -143,9 +143,7 @@ class EnvConfig:
                 raise InputError("`training_wrappers` may not change the spaces. Use `wrappers`.")
             if is_first:
                 running_statistics.refuse(env, (each for each in layers(env) if each not in scored))
-            for layer in layers(env):
-                if isinstance(layer, AtariPreprocessing) and not training:
-                    layer.terminal_on_life_loss = False  # A score is of a whole game.
+            env = env if training else atari.as_scored(env)
             return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
         except BaseException:
             env.close()

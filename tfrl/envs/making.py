@@ -10,15 +10,15 @@ from typing import Any, TypeGuard, cast
 import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv, VectorWrapper
-from gymnasium.wrappers import AtariPreprocessing, TimeLimit
+from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from tfrl.envs import running_statistics
 from tfrl.envs.compiled.simulator import ScoringBridge, Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.python import ale_vector, pools
+from tfrl.envs.python import atari, pools
 from tfrl.envs.python.bridge import Bridge, CopyBridge
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, make_copies
 from tfrl.envs.python.ray_copies import RayCopies
@@ -58,21 +58,21 @@ def spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
         return bridge.spaces
 
 
-def open_bridge(env: Env, num_envs: int, time_limit: int | None = None) -> Bridge:
+def open_bridge(env: Env, num_envs: int) -> Bridge:
     """Copies of an environment as scoring sees it, which reset as their episodes end."""
     if is_live(env):
-        return _open_live(_as_scored(env), time_limit)
+        return _open_live(atari.as_scored(env), None)
     config = as_config(env)
-    return _open_copies(config, config.bare(), num_envs, time_limit, training=False)
+    return _open_copies(config, config.bare(), num_envs, None, training=False)
 
 
 def open_for_scoring(env: Env, num_envs: int) -> Bridge:
     """Up to `num_envs` copies, for episodes that each start with a seeded reset."""
+    if pools.is_pool(env):
+        return open_bridge(functools.partial(pools.single_like, env), num_envs)
     if is_live(env):
-        if pools.is_pool(env):
-            return open_bridge(functools.partial(pools.single_like, env), num_envs)
         return open_bridge(env, num_envs)
-    config = as_config(env)
+    config = dataclasses.replace(as_config(env), twin=False)
     bare = config.bare()
     if compiled := _compiled(config, bare, training=False):
         return ScoringBridge(compiled, num_envs)
@@ -93,7 +93,7 @@ def open_for_training(
     if config.vectorization == "envpool":
         return _open_envpool(config, num_envs, seed)
     bare = config.bare()
-    if compiled := _twin(config, bare, training=True) or _compiled(config, bare, training=True):
+    if compiled := _compiled(config, bare, training=True):
         return Simulator(compiled, num_envs, whole_episodes_of)
     count = 1 if whole_episodes_of and config.vectorization == "sync" else num_envs
     return _open_copies(config, bare, count, whole_episodes_of, training=True)
@@ -105,26 +105,19 @@ def compiled_form(env: Env, training: bool = False) -> TensorEnv | None:
         return None
     config = as_config(env)
     bare = config.bare()
-    compiled = _twin(config, bare, training) or _compiled(config, bare, training)
+    compiled = _compiled(config, bare, training)
     if not compiled and is_live(bare):
         bare.close()
     return compiled
 
 
-def _twin(config: EnvConfig, bare: object, training: bool) -> TensorEnv | None:
-    if not (isinstance(config.env, str) and config.env in TWINS and config.twin):
+def _compiled(config: EnvConfig, bare: object, training: bool) -> TensorEnv | None:
+    twin = TWINS.get(config.env) if isinstance(config.env, str) and config.twin else None
+    if twin and not config.kwargs and (config.vectorization == "sync" or not training):
+        bare = twin(bare)
+    elif not isinstance(bare, TensorEnv):
         return None
-    if config.kwargs or (training and config.vectorization != "sync"):
-        return None
-    return _compiled(config, TWINS[config.env](bare), training, is_twin=True)
-
-
-def _compiled(
-    config: EnvConfig, bare: object, training: bool, is_twin: bool = False
-) -> TensorEnv | None:
-    if not isinstance(bare, TensorEnv):
-        return None
-    if config.vectorization != "sync" and not is_twin:
+    elif config.vectorization != "sync":
         raise InputError(
             "An environment in TensorFlow or JAX is a batch, so it takes no `vectorization`."
         )
@@ -134,25 +127,6 @@ def _compiled(
         bare = copy.copy(bare)
         bare.max_episode_steps = config.max_episode_steps
     return StackedEnv(bare, config.frame_stack) if config.frame_stack > 1 else bare
-
-
-def _as_scored(env: Any) -> Any:
-    """`env`, or if it clips Atari's rewards or ends at each life, a copy that does neither."""
-    if pools.is_pool(env):
-        return pools.whole_games(env)
-    if ale_vector.is_ale(env):
-        return ale_vector.whole_games(env)
-    if not isinstance(env, gymnasium.Wrapper | VectorWrapper):
-        return env
-    inner = _as_scored(env.env)
-    ends_at_lives = isinstance(env, AtariPreprocessing) and env.terminal_on_life_loss
-    if inner is env.env and not ends_at_lives:
-        return env
-    rewrapped: Any = copy.copy(env)
-    rewrapped.env = inner
-    if ends_at_lives:
-        rewrapped.terminal_on_life_loss = False
-    return rewrapped
 
 
 def _open_live(env: gymnasium.Env | VectorEnv, time_limit: int | None) -> Bridge:
@@ -172,16 +146,12 @@ def _open_copies(
     with contextlib.ExitStack() as undo:
         undo.callback(first.close)
         if isinstance(first, VectorEnv):
-            bridge = _stacked(
-                VectorBridge(first if training else _as_scored(first), owned=True), config
-            )
+            bridge: Bridge = VectorBridge(first if training else atari.as_scored(first), owned=True)
+            bridge = _stacked(bridge, config)
             undo.pop_all()
             return bridge
         first = TimeLimit(first, time_limit) if time_limit else first
         interface = EnvInterface.of(first)
-        # Spaces that cannot work are refused before any other copy is made.
-        spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
-        _ = spaces.obeying_observed_mask().actions
         undo.pop_all()
     make = _maker(config, time_limit, training)
     if config.vectorization in ("sync", "envpool") or (count == 1 and not training):

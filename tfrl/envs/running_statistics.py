@@ -9,7 +9,6 @@ import collections
 import copy
 import itertools
 import random
-import re
 import types
 import warnings
 from collections.abc import Iterable
@@ -20,7 +19,7 @@ import numpy as np
 from gymnasium import vector, wrappers
 from gymnasium.vector import VectorEnv
 
-from tfrl.envs.layers import layers, one_copy
+from tfrl.envs.layers import layers
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import Nested, leaves, pick
 
@@ -38,8 +37,6 @@ _TRANSFORMS = (
     *(gymnasium.ObservationWrapper, gymnasium.RewardWrapper),
     *(vector.VectorObservationWrapper, vector.VectorRewardWrapper),
 )
-# The names of the wrappers that `gymnasium.make` adds, and of its counter of episodes.
-_PLAIN = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 _EARLIER_STEPS, _LATER_STEPS = 16, 32
 # A plain wrapper that has changed nothing in this many steps is stopped, since it may be a logger.
@@ -58,17 +55,6 @@ def refuse(env: gymnasium.Env | VectorEnv, shaping: Iterable[gymnasium.Env] = ()
                     f"The wrapper {type(layer).__name__} changes {part} by statistics of earlier "
                     f"episodes, so a score would not be true. {_REMEDIES[part]}"
                 )
-    if isinstance(env, VectorEnv) and _may_hide_any(env.unwrapped):
-        with one_copy(env) as first:
-            if first is not None:
-                refuse(first)
-
-
-def _may_hide_any(envs: VectorEnv) -> bool:
-    """Looking into a subprocess's environment means making one more, which is best avoided."""
-    if not isinstance(envs, vector.AsyncVectorEnv):
-        return True
-    return not _PLAIN.issuperset(re.findall(r"<(\w+)(?=<)", envs.call("__str__")[0]))
 
 
 def _parts_with_statistics(layer: Any) -> list[str]:

@@ -4,16 +4,18 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
 from tfrl.envs import info, trust, wrappers
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.info import InfoMetrics
+from tfrl.envs.layers import NEUTRAL
 from tfrl.envs.making import Env, as_config, is_live
-from tfrl.envs.wrapper_kinds import NEUTRAL, WrapperKind
+from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
 
@@ -21,12 +23,7 @@ _IN_PYTHON = (
     "Give all of it again in a tfrl.EnvConfig, or load the agent with "
     "tfrl.load_agent(path, trust=True)."
 )
-
-
-class Opened(Protocol):
-    """A batch of environments. One that has no `wrappers` is compiled, and so has none."""
-
-    spaces: Spaces
+Opened = Bridge | Simulator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +55,11 @@ class Task:
         config = _described(env) if is_live(env) else as_config(env)
         # An id's own wrappers come with it. One for training alone is not needed to score.
         is_complete = isinstance(config.env, str) and not is_live(env) and not config.wrappers
-        kinds = () if is_complete or config.training_wrappers else _wrappers_of(opened) or ()
+        kinds = () if is_complete or config.training_wrappers else opened.wrappers or ()
         needed = tuple(kind.name for kind in kinds if kind.transforms or config.wrappers)
+        shareable = _shareable_arguments(config)
         return type(self)(
-            self.spaces,
-            config,
-            info_metrics,
-            needed,
-            self.has_own_bounds,
-            _shareable=_shareable_arguments(config),
+            self.spaces, config, info_metrics, needed, self.has_own_bounds, _shareable=shareable
         )
 
     def is_named_by(self, env: object) -> bool:
@@ -116,7 +109,7 @@ class Task:
         if self.spaces is None:
             return
         self.spaces.check_same(opened.spaces, wider_actions=not (training or self.has_own_bounds))
-        if states_wrappers or (kinds := _wrappers_of(opened)) is None:
+        if states_wrappers or (kinds := opened.wrappers) is None:
             return
         missing = [name for name in self.needed_wrappers if name not in dict(kinds)]
         if not kinds and not missing:
@@ -192,10 +185,6 @@ def states_wrappers(env: Env) -> bool:
     return isinstance(env, EnvConfig) and env.states_wrappers
 
 
-def _wrappers_of(opened: Opened) -> tuple[WrapperKind, ...] | None:
-    return getattr(opened, "wrappers", ())
-
-
 def _is_neutral(name: str) -> bool:
     kind = getattr(gymnasium.wrappers, name.partition("(")[0].rpartition(".")[2], None)
     return isinstance(kind, type) and issubclass(kind, NEUTRAL)
@@ -203,8 +192,8 @@ def _is_neutral(name: str) -> bool:
 
 def _described(env: gymnasium.Env | gymnasium.vector.VectorEnv) -> EnvConfig:
     """The id and the arguments of an environment from `gymnasium.make`, or else nothing."""
-    spec = env.unwrapped.spec if isinstance(env, gymnasium.Env) else None
-    if not isinstance(env, gymnasium.Env) or spec is None or spec.id not in gymnasium.registry:
+    spec = env.unwrapped.spec
+    if isinstance(env, gymnasium.vector.VectorEnv) or not spec or spec.id not in gymnasium.registry:
         return EnvConfig(None)
     usual, limit = gymnasium.registry[spec.id], time_limit_of(env)
     arguments = {

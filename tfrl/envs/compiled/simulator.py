@@ -1,6 +1,7 @@
 """Running a `TensorEnv` as a batch of environments: endless in training, or once for a score."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,12 +16,14 @@ from tfrl.envs.python.bridge import Bridge, StepResult, overlay
 from tfrl.errors import InputError
 from tfrl.ops import noise
 from tfrl.runtime import control
-from tfrl.spaces.leaves import MASK, Nested
+from tfrl.spaces.leaves import MASK, Nested, bounds
 from tfrl.spaces.spaces import Observation, Spaces
 
 
 class Simulator:
     """Adds a time limit and resets to a `TensorEnv`. Its state is the env's, and each one's age."""
+
+    wrappers = ()
 
     def __init__(self, env: TensorEnv, num_envs: int, time_limit: int | None) -> None:
         self.env, self.num_envs = env, num_envs
@@ -30,8 +33,7 @@ class Simulator:
         self._inspect(env.reset(noise.split(tf.constant(0, tf.int64), num_envs)))
 
     def reset(self, seed: tf.Tensor) -> tuple[Any, Observation]:
-        state = self.env.reset(noise.split(seed, self.num_envs))
-        return self.start_in(state)
+        return self.start_in(self.env.reset(noise.split(seed, self.num_envs)))
 
     def start_in(self, state: Any) -> tuple[Any, Observation]:
         return (state, tf.zeros([self.num_envs], tf.int64)), self._observe(state)
@@ -47,7 +49,7 @@ class Simulator:
                 raise InputError(f"{who_asks} {key!r}, but the environment's info has {has}.")
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
-        """Choose the keys of `info` that outcomes hold. Only the success rate may be absent."""
+        """Choose the keys of `info` that each `StepResult` holds. Only success may be absent."""
         self.require_info("`log_info` names", (m.key for m in info_metrics if m != SUCCESS))
         self.info_metrics = tuple(metric for metric in info_metrics if metric.key in self.info_keys)
 
@@ -68,13 +70,12 @@ class Simulator:
         truncated = age >= self.time_limit if self.time_limit else tf.zeros_like(terminated)
         valid, reached = tf.ones_like(terminated), self._observe(state)
         if self.spaces.masked:
-            reached[MASK] |= ((terminated | truncated) & self.spaces.allows_nothing(reached[MASK]))[
-                :, None
-            ]
-        outcome = StepResult(
-            reward, terminated, truncated, valid, reached, reached, self._info(state)
+            finished = (terminated | truncated) & self.spaces.allows_nothing(reached[MASK])
+            reached[MASK] |= finished[:, None]
+        info = self._info(state)
+        return (state, age), StepResult(
+            reward, terminated, truncated, valid, reached, reached, info
         )
-        return (state, age), outcome
 
     def faults(self, seen: Observation) -> dict[str, tf.Tensor]:
         """Where in `seen` each fault occurs that a graph cannot raise, by its message."""
@@ -83,9 +84,9 @@ class Simulator:
             found[f"an {MASK} that allows no action"] = self.spaces.allows_nothing(seen[MASK])
         for name, leaf in self.spaces.leaves.items():
             if isinstance(leaf, gymnasium.spaces.Discrete | gymnasium.spaces.MultiDiscrete):
-                choice = tf.cast(seen[name], tf.int64) - np.asarray(leaf.start, np.int64)
-                count = np.asarray(leaf.nvec if leaf.shape else leaf.n, np.int64)  # type: ignore[union-attr]
-                found[f"an {name} outside its space, {leaf}"] = (choice < 0) | (choice >= count)
+                low, high = (np.asarray(each, np.int64) for each in bounds(leaf))
+                choice = tf.cast(seen[name], tf.int64)
+                found[f"an {name} outside its space, {leaf}"] = (choice < low) | (choice > high)
         return found
 
     def _inspect(self, state: Nested) -> None:
@@ -112,9 +113,7 @@ class Simulator:
         if not self.info_metrics:
             return None
         info, spec = self.env.info(state), tf.TensorSpec([self.num_envs], tf.float64)
-        values = tf.stack(
-            [self._checked(m.key, info[m.key], spec) for m in self.info_metrics], axis=-1
-        )
+        values = tf.stack([self._checked(m.key, info[m.key], spec) for m in self.info_metrics], -1)
         return tf.stack([values, tf.ones_like(values)], axis=1)
 
     def _checked(self, name: str, value: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
@@ -129,6 +128,8 @@ class Simulator:
 class ScoringBridge(Bridge):
     """A `TensorEnv` for scores. It is seeded as `GymnasiumView` is, and never autoresets."""
 
+    wrappers = ()
+
     def __init__(self, env: TensorEnv, num_envs: int) -> None:
         self._simulator = Simulator(env, num_envs, None)
         super().__init__(self._simulator.spaces, num_envs, self._simulator.time_limit)
@@ -137,9 +138,7 @@ class ScoringBridge(Bridge):
     def track_info(self, info_metrics: InfoMetrics) -> None:
         super().track_info(info_metrics)
         self._offered = [metric.key in self._simulator.info_keys for metric in info_metrics]
-        self._simulator.track_info(
-            tuple(m for m in info_metrics if m.key in self._simulator.info_keys)
-        )
+        self._simulator.track_info(tuple(itertools.compress(info_metrics, self._offered)))
         self._advance = tf.function(self._simulator.advance, autograph=False)
 
     def reset(self, seed: int) -> Observation:
@@ -151,9 +150,8 @@ class ScoringBridge(Bridge):
         return self._seen
 
     def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
-        self._world, outcome = self._advance(
-            self._world, tf.nest.map_structure(tf.constant, actions), self._seeds()
-        )
+        actions = tf.nest.map_structure(tf.constant, actions)
+        self._world, outcome = self._advance(self._world, actions, self._seeds())
         reward, terminated, truncated, valid = (each.numpy() for each in outcome[:4])
         reward = np.where(self._going, reward, np.float32(0))
         checks.require_finite("reward", reward)

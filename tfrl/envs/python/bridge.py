@@ -1,6 +1,8 @@
 """A bridge is the one interface to a batch of environments that Python steps, of any kind."""
 
 import abc
+import contextlib
+import functools
 from typing import NamedTuple, TypeAlias
 
 import gymnasium
@@ -9,8 +11,8 @@ import tensorflow as tf
 
 from tfrl.envs import checks
 from tfrl.envs.info import InfoMetrics
+from tfrl.envs.layers import WrapperKind, attribute_of
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, columns_of
-from tfrl.envs.wrapper_kinds import WrapperKind
 from tfrl.spaces.leaves import MASK, Nested
 from tfrl.spaces.spaces import Observation, Spaces
 
@@ -51,6 +53,7 @@ class Bridge(abc.ABC):
         self.spaces, self.num_envs, self.time_limit = spaces, num_envs, time_limit
         self._check_values = checks.ValueChecks(spaces.observation)
         self._keys: list[str] = []
+        self._opened = contextlib.ExitStack()
 
     @abc.abstractmethod
     def reset(self, seed: int) -> Observation:
@@ -61,15 +64,16 @@ class Bridge(abc.ABC):
         """Environments that are not `running` may be left alone, and their rows mean nothing."""
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
-        """Choose the keys of `info` that outcomes hold."""
+        """Choose the keys of `info` that each `StepResult` holds."""
         self._keys = [metric.key for metric in info_metrics]
 
     def find(self, name: str) -> Nested:
         """The environment's own method of this name, or None."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release whatever tfrl opened. A user's own object stays open."""
+        self._opened.close()
 
     def _checked(self, observation: Observation, over: np.ndarray | bool = False) -> Observation:
         """`observation`, with any mask that it holds. Rows that are `over` need no action."""
@@ -93,23 +97,24 @@ class CopyBridge(Bridge):
     """Copies of an environment, which `runner` steps. `make` is None for a user's own object."""
 
     def __init__(self, runner: Runner, interface: EnvInterface, make: Maker | None) -> None:
-        spaces = Spaces(interface.observation_space, interface.action_space, interface.masked)
-        super().__init__(spaces.obeying_observed_mask(), len(runner.records), interface.time_limit)
-        self.wrappers = interface.wrappers
-        self._runner, self._make, self._open = runner, make, make is not None
-        self.replaces_workers = getattr(runner, "replaces_workers", False)
+        super().__init__(interface.spaces, len(runner.records), interface.time_limit)
+        self.wrappers, self.replaces_workers = interface.wrappers, runner.replaces_workers
+        self._runner, self._make = runner, make
+        if make:
+            self._opened.callback(runner.close)
         self._columns = columns_of(runner.records)
         self._actions = columns_of(runner.records["action"])
         self._reached, self._fresh = (columns_of(runner.records[k]) for k in ("reached", "fresh"))
-        self._nearby = runner.envs[0] if isinstance(runner, Copies) else None
 
     @property
     def first(self) -> gymnasium.Env:
-        """A copy in this process, made if all the others are in slow-to-reach workers."""
-        if self._nearby is None:
-            assert self._make is not None
-            self._nearby = self._make()
-        return self._nearby
+        """A copy in this process. If all are in workers, which are slow to reach, one is made."""
+        return self._runner.envs[0] if isinstance(self._runner, Copies) else self._spare
+
+    @functools.cached_property
+    def _spare(self) -> gymnasium.Env:
+        assert self._make is not None
+        return self._opened.enter_context(self._make())
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
         super().track_info(info_metrics)
@@ -142,12 +147,4 @@ class CopyBridge(Bridge):
         )
 
     def find(self, name: str) -> Nested:
-        return self.first.get_wrapper_attr(name) if self.first.has_wrapper_attr(name) else None
-
-    def close(self) -> None:
-        if self._open:
-            self._open = False
-            self._runner.close()
-            if self._nearby is not None and not isinstance(self._runner, Copies):
-                self._nearby.close()
-            self._nearby = None
+        return attribute_of(self.first, name)

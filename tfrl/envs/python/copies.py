@@ -10,24 +10,14 @@ from typing import Protocol, Self
 
 import gymnasium
 import numpy as np
-from gymnasium import Space
 
 from tfrl.envs import checks
 from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import MOST_INFO_KEYS
-from tfrl.envs.layers import action_space_of
-from tfrl.envs.wrapper_kinds import WrapperKind, kinds_around
+from tfrl.envs.layers import WrapperKind, action_space_of, attribute_of, kinds_around
 from tfrl.errors import InputError
-from tfrl.spaces.leaves import (
-    MASK,
-    LeafSpace,
-    Nested,
-    assemble,
-    choices_of,
-    input_name,
-    leaves,
-    shape_of,
-)
+from tfrl.spaces.leaves import MASK, LeafSpace, Nested, assemble, input_name, leaves
+from tfrl.spaces.spaces import Spaces
 
 MASK_METHOD = "action_masks"
 Maker = Callable[[], gymnasium.Env]
@@ -35,33 +25,29 @@ Maker = Callable[[], gymnasium.Env]
 
 @dataclasses.dataclass(frozen=True)
 class EnvInterface:
-    """The spaces, masks, time limit and wrappers that all copies of an environment share."""
+    """The spaces, time limit and wrappers that all copies of an environment share."""
 
-    observation_space: Space
-    action_space: Space
-    masked: bool
+    spaces: Spaces
     time_limit: int | None
     wrappers: tuple[WrapperKind, ...]
 
     @classmethod
     def of(cls, env: gymnasium.Env) -> Self:
-        observations, masked = env.observation_space, False
-        leaves(observations)
-        if choices_of(env.action_space):
+        spaces = Spaces(env.observation_space, action_space_of(env))
+        if spaces.actions.choices:
             masked = MASK in _reset(env, 0)[1] or env.has_wrapper_attr(MASK_METHOD)
-        return cls(
-            observations, action_space_of(env), masked, time_limit_of(env), kinds_around(env)
-        )
+            spaces = dataclasses.replace(spaces, masked=masked).obeying_observed_mask()
+        return cls(spaces, time_limit_of(env), kinds_around(env))
 
     @property
     def record(self) -> np.dtype:
         """One copy's inputs and results. A step's observation is "reached", a reset's "fresh"."""
-        parts = leaves(self.observation_space, sort_keys=True).items()
-        seen: list = [(input_name(path), leaf.dtype, shape_of(leaf)) for path, leaf in parts]
-        if self.masked:
-            seen.append((MASK, bool, (sum(choices_of(self.action_space)),)))
-        actions = leaves(self.action_space, role="action").items()
-        acted = [(input_name(path, "action"), leaf.dtype, shape_of(leaf)) for path, leaf in actions]
+        spaces = self.spaces.given
+        seen: list = [(name, leaf.dtype, leaf.shape) for name, leaf in spaces.leaves.items()]
+        if spaces.masked:
+            seen.append((MASK, bool, (spaces.actions.width,)))
+        actions = leaves(spaces.action).items()
+        acted = [(input_name(path, "action"), leaf.dtype, leaf.shape) for path, leaf in actions]
         flags = ("idle", "terminated", "truncated", "lost", "informed")
         fields: list = [
             ("info", np.float64, (2, MOST_INFO_KEYS)),
@@ -77,6 +63,7 @@ class Runner(Protocol):
     """Runs copies, in this process or in others, and keeps a row of `records` for each."""
 
     records: np.ndarray
+    replaces_workers: bool
 
     def run(self, method: str, *arguments: object) -> None:
         """Call this method of `Copies`, for all the copies."""
@@ -119,6 +106,8 @@ def close_all(envs: Sequence[gymnasium.Env]) -> None:
 class Copies:
     """`first` is the number of the first of `envs` among all copies. `records` has their rows."""
 
+    replaces_workers = False
+
     def __init__(
         self,
         envs: Sequence[gymnasium.Env],
@@ -126,20 +115,17 @@ class Copies:
         records: np.ndarray | None = None,
         first: int = 0,
     ) -> None:
-        self.envs, self._first, self._masked = envs, first, interface.masked
+        spaces = interface.spaces.given
+        self.envs, self._first, self._action_space = envs, first, spaces.action
         self.records = np.zeros(len(envs), interface.record) if records is None else records
-        self._width = sum(choices_of(interface.action_space))
+        self._masked, self._width = spaces.masked, sum(spaces.actions.choices)
         self._readers = [
-            checks.ObservationReader(interface.observation_space, f"Environment {first + row}")
+            checks.ObservationReader(spaces.observation, f"Environment {first + row}")
             for row in range(len(envs))
         ]
-        self._mask_methods = [
-            env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
-            for env in envs
-        ]
+        self._mask_methods = [attribute_of(env, MASK_METHOD) for env in envs]
         # Looked up once, since indexing a record by name is slow beside a fast simulator's step.
         self._columns = columns_of(self.records)
-        self._action_space = interface.action_space
         self._actions = list(columns_of(self.records["action"]).values())
         self._reached, self._fresh = (columns_of(self.records[k]) for k in ("reached", "fresh"))
         self._keys: Sequence[str] = ()
@@ -168,11 +154,8 @@ class Copies:
         space, actions = self._action_space, parts[0]
         if not isinstance(space, LeafSpace):
             actions = [assemble(space, row) for row in zip(*parts, strict=True)]
-        rewards, terminations, truncations = (
-            columns["reward"],
-            columns["terminated"],
-            columns["truncated"],
-        )
+        rewards, terminations = columns["reward"], columns["terminated"]
+        truncations = columns["truncated"]
         columns["informed"].fill(False)
         for row, env in enumerate(self.envs):
             if idle[row]:
@@ -213,9 +196,7 @@ class Copies:
         if self._masked:
             mask, method = info.get(MASK), self._mask_methods[row]
             if mask is None and method is not None:
-                mask = (
-                    method() if callable(method) else self.envs[row].get_wrapper_attr(MASK_METHOD)
-                )
+                mask = method() if callable(method) else attribute_of(self.envs[row], MASK_METHOD)
             columns[MASK][row] = (
                 True if mask is None else checks.flat_mask(mask, self._width, self._first + row)
             )

@@ -8,21 +8,21 @@ import cloudpickle
 from tfrl.errors import TfrlError
 
 
-def pack(error: Exception) -> bytes:
-    pickled = b""
-    # An exception may hold something that cannot be pickled, such as a simulator's handle.
-    with contextlib.suppress(Exception):
-        pickled = cloudpickle.dumps(error)
-    return cloudpickle.dumps((pickled, repr(error), "".join(traceback.format_exception(error))))
+class RemoteError:
+    """Always survives pickling, though an exception may hold a simulator's handle that does not."""
 
+    def __init__(self, error: Exception) -> None:
+        self._summary, self._trace = repr(error), "".join(traceback.format_exception(error))
+        self._pickled = b""
+        with contextlib.suppress(Exception):
+            self._pickled = cloudpickle.dumps(error)
 
-def unpack(packed: bytes, worker: str) -> Exception:
-    """The same exception, if it can be rebuilt, with its traceback as a note."""
-    pickled, summary, trace = cloudpickle.loads(packed)
-    try:
-        error = cloudpickle.loads(pickled)
-    except Exception:
-        error = RuntimeError(summary)
-    if not isinstance(error, TfrlError):
-        error.add_note(f"{worker} raised it:\n{trace}")
-    return error
+    def rebuilt(self, worker: str) -> Exception:
+        """The same exception if it can be rebuilt, with its traceback as a note."""
+        try:
+            error = cloudpickle.loads(self._pickled)
+        except Exception:
+            error = RuntimeError(self._summary)
+        if not isinstance(error, TfrlError):
+            error.add_note(f"{worker} raised it:\n{self._trace}")
+        return error

@@ -15,9 +15,10 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from tfrl.envs.python import remote_errors
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, make_copies, named, shares
+from tfrl.envs.python.remote_errors import RemoteError
 from tfrl.errors import TfrlError
+from tfrl.runtime import signals
 from tfrl.spaces.leaves import Nested
 
 # Waking a sleeping process takes as long as a fast simulator's step, so "split" polls at first.
@@ -93,7 +94,7 @@ class _Worker:
             raise
         self._task = None
         if self._done.with_message.value:
-            raise remote_errors.unpack(self._pipe.recv_bytes(), str(self))
+            raise self._pipe.recv().rebuilt(str(self))
 
     def ask_to_close(self) -> None:
         self._was_busy = self._task is not None
@@ -115,15 +116,15 @@ class _Worker:
 
     def _fate(self) -> str:
         code = self._process.exitcode or 0
-        return (
-            f"was killed by {signal.Signals(-code).name}"
-            if code < 0
-            else f"exited with status {code}"
-        )
+        if code < 0:
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"exited with status {code}"
 
 
 class Subprocesses:
     """A `Runner` of `count` copies in `processes` processes. `takes_part` counts this one."""
+
+    replaces_workers = False
 
     def __init__(
         self, make: Maker, interface: EnvInterface, count: int, processes: int, takes_part: bool
@@ -139,9 +140,8 @@ class Subprocesses:
             for rows in parts[takes_part:]:
                 self._workers.append(_Worker(make, interface, memory, rows, polls))
             if takes_part:
-                self._own = Copies(
-                    make_copies(make, parts[0].stop), interface, self.records[parts[0]]
-                )
+                envs = make_copies(make, parts[0].stop)
+                self._own = Copies(envs, interface, self.records[parts[0]])
             for worker in self._workers:
                 worker.finish()
         except BaseException:
@@ -182,26 +182,23 @@ def _serve(
     """Run in a worker: make its copies, then do what the training process asks until it closes."""
     # Collecting the objects that a fork inherited would run the parent's finalisers here.
     gc.freeze()
-    outlast_signals()
+    _outlast_signals()
     parent = multiprocessing.parent_process()
     assert parent is not None
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     make, interface = job()
-    copies = None
-    method, arguments = "start", ()
+    records = np.frombuffer(memory, interface.record)[rows]
+    copies, method, arguments = None, "start", ()
     while method != "close":
         try:
             if copies is None:
-                envs = make_copies(make, rows.stop - rows.start)
-                copies = Copies(
-                    envs, interface, np.frombuffer(memory, interface.record)[rows], rows.start
-                )
+                copies = Copies(make_copies(make, len(records)), interface, records, rows.start)
             else:
                 copies.run(method, *arguments)
             done.give(with_message=False)
         except Exception as error:
             done.give(with_message=True)
-            pipe.send_bytes(remote_errors.pack(error))
+            pipe.send(RemoteError(error))
         while not (asked := go.wait()) and parent.is_alive():
             pass
         if not asked:
@@ -211,16 +208,15 @@ def _serve(
         copies.close()
 
 
-def outlast_signals() -> None:
+def _outlast_signals() -> None:
     """Ignore signals to stop, since the training process must finish a rollout and save first."""
     if hasattr(os, "setsid"):
         # This also spares any simulator that the environment starts as a program of its own.
         with contextlib.suppress(PermissionError):
             os.setsid()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            # Unlike SIG_IGN, a handler is not passed on to such a program.
-            signal.signal(getattr(signal, name), lambda *_: None)
+    for number in signals.STOPPING:
+        # Unlike SIG_IGN, a handler is not passed on to such a program.
+        signal.signal(number, lambda *_: None)
 
 
 def _follow(parent: multiprocessing.process.BaseProcess) -> None:

@@ -1,16 +1,25 @@
 """The bridge to a `VectorEnv` in any autoreset mode, and frame stacking on top of one."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium import vector
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from tfrl.envs import checks, running_statistics
 from tfrl.envs.config import time_limit_of
 from tfrl.envs.info import InfoMetrics
-from tfrl.envs.layers import action_space_of, layers
-from tfrl.envs.python import ale_vector, pools
+from tfrl.envs.layers import (
+    action_space_of,
+    attribute_of,
+    kinds_around,
+    layers,
+    of_copies,
+    one_copy,
+)
+from tfrl.envs.python import atari, pools
 from tfrl.envs.python.bridge import Bridge, StepResult, overlay
 from tfrl.envs.python.copies import MASK_METHOD
 from tfrl.envs.stacking import Stacking
@@ -21,6 +30,12 @@ from tfrl.spaces.spaces import Observation, Spaces
 
 # A vector environment's: arrays by key, or under DictInfoToList a dict for each environment.
 _Info = dict[str, Nested] | list[dict[str, Nested]]
+
+_TRANSFORMS = (vector.VectorObservationWrapper, vector.VectorActionWrapper)
+# The wrappers that `gymnasium.make` adds, and Gymnasium's counter of episodes.
+_PLAIN = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
+# In <Wrapper<Class<Id-v0>>> or <Wrapper<Class instance>>, as an environment prints itself.
+_WRAPPER_NAME = re.compile(r"<(\w+)(?=<\w+(?:<| instance>))")
 
 
 def _column(info: _Info, key: str, rows: int) -> list[Nested]:
@@ -36,43 +51,33 @@ def _column(info: _Info, key: str, rows: int) -> list[Nested]:
     return [values[row] if given[row] else None for row in range(rows)]
 
 
-def _of_copies(envs: VectorEnv, name: str) -> Sequence[Nested] | None:
-    """This attribute of each copy, called if it is a method, if `envs` is made of copies."""
-    inner = envs.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(
-        inner.call("has_wrapper_attr", name)
-    ):
-        return inner.call(name)
-    return None
-
-
 def _time_limit(envs: VectorEnv) -> int | None:
     inner = envs.unwrapped
     if pools.is_pool(inner):
         return pools.time_limit(inner)
-    if ale_vector.is_ale(inner):
-        return ale_vector.time_limit(inner)
+    if atari.is_ale_vector(inner):
+        return atari.time_limit(inner)
     if isinstance(inner, SyncVectorEnv):
         limits = [time_limit_of(env) for env in inner.envs]
         return max(filter(None, limits)) if all(limits) else None
-    if found := _of_copies(envs, private_apis.TIME_LIMIT):
+    if found := of_copies(envs, private_apis.TIME_LIMIT):
         return max(found)
-    return getattr(inner, "max_episode_steps", None) or getattr(
-        envs.spec, "max_episode_steps", None
-    )
+    return getattr(inner, "max_episode_steps", None) or (envs.spec and envs.spec.max_episode_steps)
 
 
 class VectorBridge(Bridge):
     """A `VectorEnv` as a bridge. `owned` says whether `close` closes it."""
 
     def __init__(self, envs: VectorEnv, *, owned: bool) -> None:
-        running_statistics.refuse(envs)
         spaces = Spaces(envs.single_observation_space, action_space_of(envs))
         super().__init__(spaces, envs.num_envs, _time_limit(envs))
-        self._envs, self._owned, self._seedable = envs, owned, pools.takes_seeds(envs)
+        self._envs, self._seedable = envs, pools.takes_seeds(envs)
+        self._inspect_wrappers()
+        if owned:
+            self._opened.callback(envs.close)
         settings: Nested = envs.unwrapped
         is_pool = pools.is_pool(settings)
-        if is_pool or ale_vector.is_ale(settings):
+        if is_pool or atari.is_ale_vector(settings):
             batch_size = settings.config["batch_size"] if is_pool else settings.batch_size
             if batch_size not in (0, self.num_envs):
                 raise InputError("tfrl steps all copies at once, so batch_size must be num_envs.")
@@ -103,10 +108,7 @@ class VectorBridge(Bridge):
             raise
         reward, valid = np.array(reward, np.float32), ~self._resetting
         checks.require_finite("reward", reward)
-        terminated, truncated = (
-            valid & np.array(terminated, bool),
-            valid & np.array(truncated, bool),
-        )
+        terminated, truncated = (valid & np.array(each, bool) for each in (terminated, truncated))
         ended, same_step = terminated | truncated, self._mode is AutoresetMode.SAME_STEP
         reached = observation = self._checked(self._read(raw, info), not same_step and ended)
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -116,7 +118,7 @@ class VectorBridge(Bridge):
         elif ended.any():
             fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
             observation = self._checked(overlay(reached, ended, fresh))
-        may_be_late = self.spaces.actions.choices and not self.spaces.masked
+        may_be_late = bool(self.spaces.actions.choices) and not self.spaces.masked
         may_be_late &= not isinstance(info, dict) or MASK in info
         if may_be_late and any(mask is not None for mask in _column(info, MASK, self.num_envs)):
             checks.refuse_late_mask(self.spaces.observation)
@@ -124,29 +126,34 @@ class VectorBridge(Bridge):
         return StepResult(reward, terminated, truncated, valid, reached, observation, noted)
 
     def find(self, name: str) -> Nested:
-        inner = self._envs.unwrapped
-        found = next(
-            (getattr(each, name) for each in layers(self._envs) if hasattr(each, name)), None
-        )
-        if found or not hasattr(inner, "env_fns"):
+        if found := attribute_of(self._envs, name):
             return found
         # Asking a subprocess for each batch would be slow, so a copy is made here.
-        env = inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]()
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+        env = self._opened.enter_context(one_copy(self._envs))
+        return None if env is None else attribute_of(env, name)
 
-    def close(self) -> None:
-        if self._owned:
-            self._owned = False
-            self._envs.close()
+    def _inspect_wrappers(self) -> None:
+        """Refuse running statistics, and note the wrappers around each copy."""
+        envs, inner = self._envs, self._envs.unwrapped
+        running_statistics.refuse(envs)
+        # Looking into a subprocess's environment means making one more, which a device forbids.
+        text = inner.call("__str__")[0] if isinstance(inner, vector.AsyncVectorEnv) else None
+        if text and _PLAIN.issuperset(_WRAPPER_NAME.findall(text)):
+            self.wrappers = ()
+        else:
+            with one_copy(envs) as env:
+                if env is not None:
+                    running_statistics.refuse(env)
+                    self.wrappers = kinds_around(env)
+        if any(isinstance(each, _TRANSFORMS) for each in layers(envs)):
+            self.wrappers = None  # It may stand in for a single environment's wrapper of any name.
 
     def _reset_all(self, seed: int) -> tuple[Nested, _Info]:
         return self._envs.reset(seed=seed) if self._seedable else self._envs.reset()
 
     def _ask_for_masks(self) -> Sequence[Nested] | None:
-        for envs in layers(self._envs):
-            if hasattr(envs, MASK_METHOD):
-                return getattr(envs, MASK_METHOD)()
-        return _of_copies(self._envs, MASK_METHOD)
+        method = attribute_of(self._envs, MASK_METHOD)
+        return method() if method else of_copies(self._envs, MASK_METHOD)
 
     def _read(self, raw: Nested, info: _Info) -> Observation:
         observation = {name: values.copy() for name, values in self._reader(raw).items()}
@@ -201,6 +208,8 @@ class StackedBridge(Bridge):
         self._inner, self._stacking = inner, Stacking(inner.spaces.observation, depth)
         spaces = dataclasses.replace(inner.spaces, observation=self._stacking.space)
         super().__init__(spaces, inner.num_envs, inner.time_limit)
+        self.wrappers = inner.wrappers
+        self._opened.callback(inner.close)
 
     def reset(self, seed: int) -> Observation:
         self._stacks = self._stacking.start(np, self._inner.reset(seed))
@@ -218,6 +227,3 @@ class StackedBridge(Bridge):
 
     def find(self, name: str) -> Nested:
         return self._inner.find(name)
-
-    def close(self) -> None:
-        self._inner.close()

@@ -1,17 +1,44 @@
-"""ale-py's own vector environment, which by default clips the rewards that a score needs."""
+"""Scoring whole games on their true rewards, where Atari trains on lives and clipped ones."""
 
+import copy
+import functools
 from typing import Any
 
+import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import AtariPreprocessing
 
+from tfrl.envs.layers import of_copies
+from tfrl.envs.python import pools
 from tfrl.errors import InputError
 
 _DEFAULT_FRAME_LIMIT = 108_000
 _ADDED_BY_MAKE_VEC = ("num_envs", "vectorization_mode")
 
 
-def is_ale(envs: object) -> bool:
+def as_scored(env: Any) -> Any:
+    """`env`, or if it clips Atari's rewards or ends at each life, a copy that does neither."""
+    if pools.is_pool(env):
+        return pools.whole_games(env)
+    if is_ale_vector(env):
+        return _whole_games(env)
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper):
+        changes = {} if (inner := as_scored(env.env)) is env.env else {"env": inner}
+        if isinstance(env, AtariPreprocessing) and env.terminal_on_life_loss:
+            changes["terminal_on_life_loss"] = False
+        if changes:
+            env = copy.copy(env)
+            vars(env).update(changes)
+    elif isinstance(env, VectorEnv) and any(of_copies(env, "terminal_on_life_loss") or ()):
+        # Games in subprocesses are made again here, so that the user's own stay as they are.
+        games = env.envs if isinstance(env, SyncVectorEnv) else [make() for make in env.env_fns]
+        makers = [functools.partial(as_scored, game) for game in games]
+        return SyncVectorEnv(makers, autoreset_mode=env.autoreset_mode)
+    return env
+
+
+def is_ale_vector(envs: object) -> bool:
     return any(kind.__module__ == "ale_py.vector_env" for kind in type(envs).__mro__)
 
 
@@ -21,8 +48,8 @@ def time_limit(envs: VectorEnv) -> int:
     return settings.get("max_num_frames_per_episode", _DEFAULT_FRAME_LIMIT)
 
 
-def whole_games(envs: Any) -> VectorEnv:
-    """A new one like `envs`, whose episodes are whole games with their true rewards."""
+def _whole_games(envs: Any) -> VectorEnv:
+    """A new vector of ale-py's like `envs`, of whole games with their true rewards."""
     if envs.spec is None:
         raise InputError(
             "An AtariVectorEnv does not tell whether it clips rewards or ends at a lost life, so "
