@@ -6,7 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import keras
 import numpy as np
@@ -114,7 +114,8 @@ class Agent(Algorithm):
 
     def settings_in_force(self) -> dict[str, Any]:
         """The settings as JSON holds them, with the optimizers and rates that the networks have."""
-        self.optimizer.synchronize()
+        self.require_built()
+        cast(LinkedOptimizer, self.optimizer).synchronize()
         return optimizers.settings_in_force(self.networks, self.config)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -160,7 +160,7 @@ class Algorithm(keras.Model):
         """Only before the agent is built. Files hold bodies apart, and torsos in their networks."""
         # Through Keras's own setter, so that it tracks the bodies.
         keras.Model.__setattr__(self, "bodies", dict(bodies))
-        vars(self).update(bodies=FixedParts(bodies), torsos=FixedParts(torsos))
+        self.__dict__.update(bodies=FixedParts(bodies), torsos=FixedParts(torsos))
 
     def _users_parts(self) -> Iterator[tuple[keras.Layer, States]]:
         """Each of the user's bodies and torsos, with an input for it."""

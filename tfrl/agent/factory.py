@@ -11,7 +11,8 @@ from tfrl.agent.config import AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder
-from tfrl.spaces.spaces import Spaces, is_image, looks_like_image
+from tfrl.spaces.leaves import is_image, looks_like_image
+from tfrl.spaces.spaces import Spaces
 
 
 class FixedParts(dict[str, keras.Model]):

@@ -17,7 +17,8 @@ from tfrl.networks.critic import Critic
 from tfrl.networks.encoder import height_axis
 from tfrl.networks.heads import BoxHead, CategoricalHead, GaussianHead, Head, StateDependentHead
 from tfrl.networks.tower import Tower
-from tfrl.spaces.spaces import Spaces, is_image
+from tfrl.spaces.leaves import is_image
+from tfrl.spaces.spaces import Spaces
 
 # The settings that decide what a policy's weights mean.
 _OF_A_POLICY = (

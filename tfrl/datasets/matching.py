@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Space
 from tfrl.datasets.dataset import Dataset, abbreviate, choice_places, outside
 from tfrl.datasets.names import meaning, places_of
 from tfrl.errors import InputError, argument
+from tfrl.spaces.comparison import same_units
 from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import (
     MASK,
@@ -18,11 +19,12 @@ from tfrl.spaces.leaves import (
     bounds,
     choices_of,
     input_name,
+    is_image,
     leaves,
     pick,
     written,
 )
-from tfrl.spaces.spaces import Spaces, is_image, same_units
+from tfrl.spaces.spaces import Spaces
 
 # A second log of one plant passes the first one's range a little. This is the mean excess that
 # may be clipped away, as a share of the narrower range.

@@ -18,7 +18,8 @@ from tfrl.networks.encoder import Encoder
 from tfrl.networks.network import Inputs, Logs
 from tfrl.ops import noise
 from tfrl.runtime import control, devices
-from tfrl.spaces.spaces import Observation, is_image
+from tfrl.spaces.leaves import is_image
+from tfrl.spaces.spaces import Observation
 
 _UNITS, _RATE, _TAU = (64, 64), 2e-3, 0.1
 _BATCH_SIZE, _IMAGE_BATCH_SIZE = 128, 32

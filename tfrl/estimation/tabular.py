@@ -5,7 +5,7 @@ import numpy as np
 from tfrl.estimation.comparison import Comparison
 from tfrl.estimation.episodes import FOLDS
 from tfrl.estimation.fitted_q import Values
-from tfrl.spaces.spaces import is_image
+from tfrl.spaces.leaves import is_image
 
 # The mean count of rows for each pair of a state and an action that a table needs.
 _FEWEST_VISITS = 10

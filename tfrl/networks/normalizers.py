@@ -10,7 +10,8 @@ from gymnasium.spaces import Box, MultiBinary
 
 from tfrl.networks.network import States
 from tfrl.ops import distributions, statistics
-from tfrl.spaces.spaces import Observation, Spaces, is_image
+from tfrl.spaces.leaves import is_image
+from tfrl.spaces.spaces import Observation, Spaces
 
 
 class RunningMoments(keras.Layer):

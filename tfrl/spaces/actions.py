@@ -10,10 +10,16 @@ from gymnasium.spaces import Box
 
 from tfrl.errors import InputError
 from tfrl.ops import distributions
-from tfrl.spaces.leaves import LeafSpace, Nested, assemble, choices_of, input_name, leaves, pick
-
-# Some libraries write "unbounded" as the largest float.
-_LARGEST_BOUND = 1e30
+from tfrl.spaces.leaves import (
+    LARGEST_BOUND,
+    LeafSpace,
+    Nested,
+    assemble,
+    choices_of,
+    input_name,
+    leaves,
+    pick,
+)
 
 
 class ActionCodec:
@@ -96,7 +102,7 @@ class _Part:
             self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
             return
         low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
-        if max(np.abs(low).max(), np.abs(high).max()) > _LARGEST_BOUND:
+        if max(np.abs(low).max(), np.abs(high).max()) > LARGEST_BOUND:
             raise InputError(f"Actions need finite bounds, which {space} does not have.")
         self._centre, self.radius = (high + low) / 2, (high - low) / 2
         self._limits = _limits(low, high)

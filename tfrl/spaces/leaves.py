@@ -1,4 +1,4 @@
-"""Walking Dict and Tuple spaces, and their values, leaf by leaf."""
+"""The leaves of Dict and Tuple spaces: walking them and their values, and what each one holds."""
 
 import math
 import re
@@ -12,6 +12,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from tfrl.errors import InputError
 
 MASK = "action_mask"
+# Some libraries write "unbounded" as the largest float.
+LARGEST_BOUND = 1e30
 
 LeafSpace = Box | Discrete | MultiDiscrete | MultiBinary
 # The Dict keys and Tuple indices that lead to a leaf.
@@ -118,3 +120,21 @@ def bounds(leaf: LeafSpace) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(leaf.shape, int), np.ones(leaf.shape, int)
     count = leaf.n if isinstance(leaf, Discrete) else leaf.nvec
     return np.asarray(leaf.start), np.asarray(leaf.start + (count - 1))
+
+
+def is_image(space: Space) -> bool:
+    return (
+        isinstance(space, Box)
+        and space.dtype == np.uint8
+        and 2 <= len(space.shape) <= 4
+        and space.high.max() == 255
+    )
+
+
+def looks_like_image(space: Space) -> bool:
+    """Whether a Box has the height and width of an image, whatever its values."""
+    return (
+        isinstance(space, Box)
+        and sum(length >= 8 for length in space.shape) >= 2
+        and (len(space.shape) > 2 or min(space.shape) >= 24)
+    )

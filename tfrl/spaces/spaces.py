@@ -9,73 +9,15 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 from gymnasium import Space
-from gymnasium.spaces import Box
 
 from tfrl.errors import InputError
 from tfrl.spaces.actions import ActionCodec
 from tfrl.spaces.codec import space_from_config, space_to_config
-from tfrl.spaces.leaves import MASK, KeyPath, LeafSpace, Nested, assemble, input_name, leaves, pick
+from tfrl.spaces.comparison import holds, same_actions
+from tfrl.spaces.leaves import MASK, KeyPath, Nested, assemble, input_name, leaves, pick
 
 # Raw observations, and the action mask if there is one, under the SavedModel's input names.
 Observation = dict[str, Any]
-
-# Some libraries write "unbounded" as the largest float.
-_LARGEST_BOUND = 1e30
-_MOST_STRETCH = 50
-
-
-def is_image(space: Space) -> bool:
-    return (
-        isinstance(space, Box)
-        and space.dtype == np.uint8
-        and 2 <= len(space.shape) <= 4
-        and space.high.max() == 255
-    )
-
-
-def looks_like_image(space: Space) -> bool:
-    """Whether a Box has the height and width of an image, whatever its values."""
-    return (
-        isinstance(space, Box)
-        and sum(length >= 8 for length in space.shape) >= 2
-        and (len(space.shape) > 2 or min(space.shape) >= 24)
-    )
-
-
-def same_units(ours: Box, theirs: Box) -> bool:
-    """False for pixels beside other numbers, and for finite ranges as unlike as 0-1 and 0-255.
-
-    Bounds may differ by less, as those of one task do with its arguments.
-    """
-    if ours.shape != theirs.shape or is_image(ours) != is_image(theirs):
-        return False
-    ranges = np.array([[ours.low, ours.high], [theirs.low, theirs.high]], np.float64)
-    is_bounded = (np.abs(ranges) < _LARGEST_BOUND).all(axis=(0, 1))
-    low, high = ranges[:, 0, is_bounded], ranges[:, 1, is_bounded]
-    narrow, wide = np.sort(high - low, axis=0)
-    is_unlike = (narrow > 0) & (wide > _MOST_STRETCH * narrow)
-    return not (is_unlike | (low.max(axis=0) > high.min(axis=0) + wide)).any()
-
-
-def _holds(ours: LeafSpace, theirs: LeafSpace) -> bool:
-    """Whether every observation in `theirs` reaches a network for `ours` unchanged."""
-    if not (isinstance(ours, Box) and isinstance(theirs, Box)):
-        return ours == theirs
-    mine, other = np.dtype(ours.dtype), np.dtype(theirs.dtype)
-    is_exact = mine.kind == "f" or np.can_cast(other, mine)
-    if not is_exact and other.kind != "f":
-        is_exact = bool((theirs.low >= ours.low).all() and (theirs.high <= ours.high).all())
-    return is_exact and same_units(ours, theirs)
-
-
-def _same_actions(ours: Space, theirs: Space, or_wider: bool) -> bool:
-    if not (isinstance(ours, Box) and isinstance(theirs, Box)):
-        return ours == theirs
-    if ours.shape != theirs.shape or np.dtype(ours.dtype).kind != np.dtype(theirs.dtype).kind:
-        return False
-    low, high = theirs.low.astype(np.float64), theirs.high.astype(np.float64)
-    outside = np.array([low - ours.low, ours.high - high])
-    return bool(((outside if or_wider else abs(outside)) <= 1e-5 * (high - low)).all())
 
 
 @dataclass(frozen=True)
@@ -93,7 +35,7 @@ class Spaces:
     mask_observed: bool = False
 
     def __post_init__(self) -> None:
-        paths = list(self._by_path)
+        paths = list(leaves(self.observation, sort_keys=True))
         if len(self.leaves) < len(paths):
             raise InputError(f"Two observation keys give the same input name, among {paths}.")
         if not paths:
@@ -107,16 +49,12 @@ class Spaces:
 
     @functools.cached_property
     def leaves(self) -> dict[str, Any]:
-        return {input_name(path): leaf for path, leaf in self._by_path.items()}
-
-    @functools.cached_property
-    def _by_path(self) -> dict[KeyPath, LeafSpace]:
-        # Sorted, so that weights do not depend on the order in which a Dict was written.
-        return leaves(self.observation, sort_keys=True)
+        return self.flatten(self.observation)
 
     @functools.cached_property
     def _paths(self) -> dict[str, KeyPath]:
-        return {input_name(path): path for path in self._by_path}
+        # Sorted, so that weights do not depend on the order in which a Dict was written.
+        return {input_name(path): path for path in leaves(self.observation, sort_keys=True)}
 
     @functools.cached_property
     def mask_leaves(self) -> list[str]:
@@ -199,7 +137,7 @@ class Spaces:
         With `wider_actions`, it is enough that `other` takes every action of these.
         """
         if self.leaves.keys() != other.leaves.keys() or not all(
-            _holds(leaf, other.leaves[name]) for name, leaf in self.leaves.items()
+            holds(leaf, other.leaves[name]) for name, leaf in self.leaves.items()
         ):
             raise InputError(
                 f"The agent observes {self.observation}, not {other.observation}. Check "
@@ -207,7 +145,7 @@ class Spaces:
             )
         ours, theirs = self.actions.leaves, other.actions.leaves
         if ours.keys() != theirs.keys() or not all(
-            _same_actions(leaf, theirs[name], wider_actions) for name, leaf in ours.items()
+            same_actions(leaf, theirs[name], wider_actions) for name, leaf in ours.items()
         ):
             raise InputError(f"The agent acts in {self.action}, not {other.action}.")
         if self.given.masked and not other.masked:

@@ -59,8 +59,9 @@ def fitting(
 
     def follow_edits(within_epoch: bool) -> None:
         if reopened := trainer.follow_edits(within_epoch):
-            for holder in (schedule, *resumers):
-                holder.loop = reopened
+            schedule.loop = reopened
+            for resumer in resumers:
+                resumer.loop = reopened
 
     # The loop follows an edit before `Resume` saves, so that the checkpoint is of the new loop.
     split = callbacks.index(resumers[0]) if resumers else len(callbacks)

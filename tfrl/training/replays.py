@@ -18,7 +18,8 @@ from tfrl.replay.replay import Batch, LogReplay, Replay
 from tfrl.replay.storage import Storage
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
-from tfrl.spaces.spaces import MASK, Observation, Spaces, is_image
+from tfrl.spaces.leaves import is_image
+from tfrl.spaces.spaces import MASK, Observation, Spaces
 from tfrl.training.collectors import extras_of
 from tfrl.training.learner import Learner, State
 

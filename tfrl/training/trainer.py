@@ -1,6 +1,7 @@
 """What an agent keeps between `fit` calls but does not save: its loop and its replay."""
 
 import dataclasses
+from typing import cast
 
 import tensorflow as tf
 
@@ -77,7 +78,7 @@ class Trainer:
     def take_as_task(self, loop: OnlineLoop, info_metrics: InfoMetrics) -> None:
         """Log `info_metrics` in `loop`, and record that the agent learns in its environment."""
         loop.track_info(info_metrics)
-        task = self.learner.task.moved_to(self._source, loop.envs, info_metrics)
+        task = self.learner.task.moved_to(cast(Env, self._source), loop.envs, info_metrics)
         self.learner.task = dataclasses.replace(task, has_own_bounds=True)
 
     def forget_graphs(self) -> None:
