@@ -112,7 +112,7 @@ def test_the_commands_train_resume_and_export_it_each_in_a_new_process(outside, 
     # A recorded log-probability that was lost would read as zero, and shift by log 2.
     assert 0 < float(rows[-1]["shift"]) < 0.1
 
-    agent = load_agent(tmp_path / "run/final.keras")
+    agent = load_agent(tmp_path / "run/final.keras", trust=True)
     assert type(agent) is outside.Weighted
     assert agent.config.ratio_cap == 3
     served = SavedPolicy(tmp_path / "exported/1")({"observation": OBSERVATIONS})
