@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import AtariPreprocessing
 
 from tfrl.envs.layers import of_copies
@@ -30,12 +30,16 @@ def as_scored(env: Any) -> Any:
         if changes:
             env = copy.copy(env)
             vars(env).update(changes)
-    elif isinstance(env, VectorEnv) and any(of_copies(env, "terminal_on_life_loss") or ()):
+    elif isinstance(env, SyncVectorEnv | AsyncVectorEnv) and _ends_at_lives(env):
         # Games in subprocesses are made again here, so that the user's own stay as they are.
         games = env.envs if isinstance(env, SyncVectorEnv) else [make() for make in env.env_fns]
         makers = [functools.partial(as_scored, game) for game in games]
         return SyncVectorEnv(makers, autoreset_mode=env.autoreset_mode)
     return env
+
+
+def _ends_at_lives(envs: VectorEnv) -> bool:
+    return any(of_copies(envs, "terminal_on_life_loss") or ())
 
 
 def is_ale_vector(envs: object) -> bool:

@@ -151,7 +151,8 @@ class Copies:
         """Take the records' actions. A copy whose episode ends starts another."""
         columns = self._columns
         parts, idle = [part.copy() for part in self._actions], columns["idle"].tolist()
-        space, actions = self._action_space, parts[0]
+        space = self._action_space
+        actions: Nested = parts[0]
         if not isinstance(space, LeafSpace):
             actions = [assemble(space, row) for row in zip(*parts, strict=True)]
         rewards, terminations = columns["reward"], columns["terminated"]

@@ -62,7 +62,8 @@ def _time_limit(envs: VectorEnv) -> int | None:
         return max(filter(None, limits)) if all(limits) else None
     if found := of_copies(envs, private_apis.TIME_LIMIT):
         return max(found)
-    return getattr(inner, "max_episode_steps", None) or (envs.spec and envs.spec.max_episode_steps)
+    registered = envs.spec.max_episode_steps if envs.spec else None
+    return getattr(inner, "max_episode_steps", None) or registered
 
 
 class VectorBridge(Bridge):
