@@ -2,15 +2,16 @@
 
 import json
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 from absl import flags
 
 from apps import _program
-from tfrl.agent.registry import agent_class
+from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError
+from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import json_text
-from tfrl.settings import Config, Units, alternatives
+from tfrl.settings import Config, Option, Units, alternatives
 
 
 def _whole_number(text: str) -> int:
@@ -45,10 +46,9 @@ _READERS: dict[Any, Any] = {
     dict: _mapping,
     Units: lambda text: tuple(_whole_number(part) for part in text.split(",") if part.strip()),
 }
-_LEFT_OUT: set[tuple[type[Config], str]] = set()
 
 
-class _Parser(flags.ArgumentParser):
+class _Parser(flags.ArgumentParser, flags.ArgumentSerializer):
     def __init__(self, kind: Any) -> None:
         self._plain, *others = alternatives(kind)
         self._takes_none = type(None) in others and self._plain is not str
@@ -60,43 +60,53 @@ class _Parser(flags.ArgumentParser):
             return None
         return _READERS[self._plain](argument)
 
-
-class _Serializer(flags.ArgumentSerializer):
     def serialize(self, value: Any) -> str:
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def define(settings: type[Config]) -> None:
-    """A flag for each field, listed by the running command's --help."""
-    for name, (kind, option) in settings.options().items():
-        if name == "address" and name in flags.FLAGS:
-            # A sweep has its own, and its trials' environments join the cluster that they run on.
-            _LEFT_OUT.add((settings, name))
-            continue
-        default = getattr(settings, name)
+def define(*groups: type[Config]) -> None:
+    """A flag for each field, listed by the running command's --help. Groups may share a field."""
+    owners = {name: group for group in groups for name in group.options()}
+    for name, group in owners.items():
+        (kind, option), default = group.options()[name], getattr(group, name)
         doc = option.doc + (f" One of: {', '.join(option.choices)}." if option.choices else "")
         if kind is bool:
             flags.DEFINE_boolean(name, default, doc, module_name=sys.argv[0])
         else:
             parser = _Parser(kind)
-            flags.DEFINE(
-                parser, name, default, doc, serializer=_Serializer(), module_name=sys.argv[0]
-            )
+            flags.DEFINE(parser, name, default, doc, serializer=parser, module_name=sys.argv[0])
 
 
-def given(settings: type[Config]) -> dict[str, Any]:
+def given(*groups: type[Config]) -> dict[str, Any]:
     """The fields that the command line set."""
-    names = (name for name in settings.options() if (settings, name) not in _LEFT_OUT)
+    names = (name for group in groups for name in group.options())
     return {name: flags.FLAGS[name].value for name in names if flags.FLAGS[name].present}
 
 
-def define_for_algo(argv: list[str]) -> None:
-    """Define the flags of the algorithm that --algo names, which has to be read ahead for that."""
+class _Training(Config):
+    algo: Annotated[str | None, Option(f"One of: {', '.join(AGENTS)}; or module:Class.")] = None
+    resume: Annotated[str | None, Option("The folder of a run or a sweep to go on with.")] = None
+    trust: Annotated[bool, Option("Let --resume or --init_from name code to run.")] = False
+
+
+def define_for_training(*more: type[Config]) -> None:
+    """The flags of a run. Those of its algorithm depend on --algo, so that is read ahead."""
+    define(_Training, RunSettings, ExecutionSettings, *more)
     early = flags.FlagValues()
     algo = flags.DEFINE_string("algo", None, "The algorithm.", flag_values=early)
     try:
-        early(argv, known_only=True)
+        early(sys.argv, known_only=True)
         if algo.value is not None:
             define(agent_class(algo.value).config_class)
     except (flags.Error, InputError) as error:
         _program.fail(error, status=2)
+
+
+def given_for_training() -> dict[str, Any]:
+    """The algorithm and the settings of a run that the command line set."""
+    chosen = given(RunSettings, ExecutionSettings)
+    if algo := flags.FLAGS.algo:
+        return {"algo": algo} | chosen | given(agent_class(algo).config_class)
+    if not flags.FLAGS.resume:
+        raise InputError(f"--algo is needed. Choose one of: {', '.join(AGENTS)}.")
+    return chosen

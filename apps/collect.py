@@ -9,8 +9,8 @@ from typing import Annotated
 from apps import _flags, _program
 from tfrl.datasets.saving import check_destination, save_dataset
 from tfrl.errors import InputError
-from tfrl.runs.behaviour import open_logging_policy
 from tfrl.runs.collecting import collect
+from tfrl.runs.policies import open_logging_policy
 from tfrl.runs.recorded import as_trained, recorded_task
 from tfrl.runs.settings import DeviceSettings, EnvSettings
 from tfrl.runtime import devices

@@ -26,6 +26,5 @@ def main(_: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    _flags.define(ServerConfig)
-    _flags.define(DeviceSettings)
+    _flags.define(ServerConfig, DeviceSettings)
     _program.run(main)

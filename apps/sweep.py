@@ -9,17 +9,16 @@ The flags of apps.train go to every trial. --algo=NAME --help lists that algorit
 """
 
 import difflib
-import sys
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from apps import _flags, _program
-from tfrl.agent.registry import AGENTS, agent_class
+from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError, TfrlError
-from tfrl.runs.settings import ExecutionSettings, RunSettings
-from tfrl.runs.trust import NAMING
+from tfrl.runs.settings import DeviceSettings, ExecutionSettings, RunSettings
+from tfrl.runs.trust import CODE_FLAGS
 from tfrl.runtime import devices, ray_cluster
 from tfrl.sweeps import running
 from tfrl.sweeps.cluster import Resources
@@ -27,39 +26,32 @@ from tfrl.sweeps.outcomes import ranking_table, train_command
 from tfrl.sweeps.space import parse_axes
 from tfrl.sweeps.sweep import Sweep, SweepSettings
 
-ALGO = flags.DEFINE_string("algo", None, f"One of: {', '.join(AGENTS)}; or module:Class.")
 GRID = flags.DEFINE_multi_string("grid", [], "NAME=A,B,... Put a value with commas in [brackets].")
 SEARCH = flags.DEFINE_multi_string("search", [], "NAME=LOW:HIGH, NAME=LOW:HIGH:log or NAME=A,B,...")
 SWEEP_DIR = flags.DEFINE_string("sweep_dir", None, "By default a new folder under sweeps/.")
-RESUME = flags.DEFINE_string("resume", None, "A sweep folder to go on with.")
-TRUST = flags.DEFINE_bool("trust", False, "Let --resume or --init_from name code to run.")
 
 
 def main(_: list[str]) -> None:
-    execution = _flags.given(ExecutionSettings)
-    device = ExecutionSettings(**execution).device
-    # Like the other resources, the device belongs to this start of the sweep and is not stored.
-    execution.pop("device", None)
+    given, resume = _flags.given_for_training(), flags.FLAGS.resume
+    # These two belong to this start of the sweep, as its other resources do, and are not stored.
+    given.pop("address", None)
+    device = DeviceSettings(device=given.pop("device", "auto")).device
     resources = Resources(**_flags.given(Resources)).on(device)
     # Before an environment's module can import Ray.
     ray_cluster.choose_mode(resources.address)
     # This process only checks the settings, and must leave the GPU's memory to the trials.
     devices.take("cpu")
     log = _program.say
-    if RESUME.value:
-        given = _flags.given(RunSettings) | _flags.given(SweepSettings) | execution
-        if ALGO.value:
-            given |= {"algo": ALGO.value} | _flags.given(agent_class(ALGO.value).config_class)
-        if GRID.value or SEARCH.value or SWEEP_DIR.value or given.keys() - {*NAMING}:
+    if resume:
+        changed = (given | _flags.given(SweepSettings)).keys() - {*CODE_FLAGS}
+        if changed or GRID.value or SEARCH.value or SWEEP_DIR.value:
             raise InputError(
                 "--resume takes only --address, --workers, --cpus, --gpus, --device and --trust."
             )
-        report = running.resume(Path(RESUME.value), resources, log, given, TRUST.value)
-    elif ALGO.value:
-        path = Path(SWEEP_DIR.value) if SWEEP_DIR.value else None
-        report = running.start(sweep_from_flags(ALGO.value, execution), path, resources, log)
+        report = running.resume(Path(resume), resources, log, given, flags.FLAGS.trust)
     else:
-        raise InputError(f"--algo is needed. Choose one of: {', '.join(AGENTS)}.")
+        path = Path(SWEEP_DIR.value) if SWEEP_DIR.value else None
+        report = running.start(make_sweep(given.pop("algo"), given), path, resources, log)
     if report.standings:
         log(f"\n{ranking_table(report.sweep, report.standings)}\n\nSweep folder: {report.folder}")
         log(f"Best settings: {train_command(report.sweep, report.standings[0].candidate)}")
@@ -68,9 +60,8 @@ def main(_: list[str]) -> None:
         raise TfrlError(f"{len(report.failures)} of the trials failed. To try them again: {retry}")
 
 
-def sweep_from_flags(algo: str, execution: dict[str, Any]) -> Sweep:
-    config = agent_class(algo).config_class
-    names = [*RunSettings.options(), *config.options()]
+def make_sweep(algo: str, for_trials: dict[str, Any]) -> Sweep:
+    names = [*RunSettings.options(), *agent_class(algo).config_class.options()]
 
     def read(name: str, text: str) -> Any:
         if name in ExecutionSettings.options():
@@ -87,18 +78,10 @@ def sweep_from_flags(algo: str, execution: dict[str, Any]) -> Sweep:
     given = _flags.given(SweepSettings)
     if not SEARCH.value and ("samples" in given or given.get("early_stopping")):
         raise InputError("--samples and --early_stopping go with --search.")
-    return Sweep.make(
-        algo,
-        _flags.given(RunSettings) | _flags.given(config) | execution,
-        SweepSettings(**given),
-        grid=parse_axes(GRID.value, read),
-        search=parse_axes(SEARCH.value, read),
-        trust=TRUST.value,
-    )
+    grid, search = parse_axes(GRID.value, read), parse_axes(SEARCH.value, read)
+    return Sweep.make(algo, for_trials, SweepSettings(**given), grid, search, flags.FLAGS.trust)
 
 
 if __name__ == "__main__":
-    for settings in (SweepSettings, Resources, RunSettings, ExecutionSettings):
-        _flags.define(settings)
-    _flags.define_for_algo(sys.argv)
+    _flags.define_for_training(SweepSettings, Resources)
     _program.run(main)

@@ -16,7 +16,6 @@ from tensorflow.python.eager import context
 
 import tfrl
 from tests.toys import python
-from tfrl.runtime import direct_call
 from tfrl.runtime.compile_cache import enabling, target
 from tfrl.runtime.compile_cache.store import Store
 from tfrl.runtime.direct_call import DirectCall
@@ -198,8 +197,7 @@ def test_the_folders_are_private(open_store, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cache(open_store, monkeypatch):
-    monkeypatch.setattr(direct_call, "around_compiling", [])
+def cache(open_store):
     cache = enabling._Cache(open_store())
     cache.sync()
     (cache.store.view / "new.pb").write_bytes(b"machine code")
@@ -235,13 +233,22 @@ def test_flags_that_change_midway_stop_the_cache(cache, monkeypatch):
         lambda patch: patch.setattr(os, "sched_getaffinity", lambda _: range(999), raising=False),
         lambda patch: patch.setattr(target, "_ask_nvidia_smi", lambda: ["NVIDIA T4, 550.1"]),
     ],
-    ids=["build", "flags", "thread variable", "threads", "cores", "GPU"],
+    ids=["build", "flags", "thread variable", "threads", "cores", "driver"],
 )
 def test_the_target_follows(change, monkeypatch, tmp_path):
     monkeypatch.setattr(target, "_NVIDIA", tmp_path)
     before = target.fingerprint()
     change(monkeypatch)
     assert target.fingerprint() != before
+
+
+def test_the_target_follows_the_visible_gpus(monkeypatch):
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda gpu: {"name": gpu})
+    found = set()
+    for visible in ([], ["T4"], ["H100"], ["H100"]):
+        monkeypatch.setattr(tf.config, "get_visible_devices", {"GPU": visible}.get)
+        found.add(target.fingerprint())
+    assert len(found) == 3
 
 
 def test_the_target_follows_a_processors_features_and_not_its_speed(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box
 
+import tfrl
 from tests.toys import ROOT, Strict, python
 from tfrl.errors import InputError
 from tfrl.runs.placement import place
@@ -55,20 +56,36 @@ def test_a_run_is_placed(algo, flags, expected, gpus, monkeypatch):
     assert os.environ.get("XLA_FLAGS") == (devices.COMMAND_BUFFERS if gpus else None)
 
 
-def test_choosing_does_not_start_tensorflow_and_a_cpu_takes_command_buffers(monkeypatch):
+def test_choosing_does_not_start_tensorflow_and_xla_still_reads_its_flags(monkeypatch, tmp_path):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     script = """
-import os, tensorflow as tf
+import sys, tensorflow as tf, tfrl
 from tfrl.runtime import devices
 from tfrl.runs import placement, plan
-devices.has_gpu = lambda: True
+tfrl.enable_compile_cache(sys.argv[1])
+devices.has_gpu = lambda: bool(tf.config.get_visible_devices())
+devices.COMMAND_BUFFERS += f" --xla_dump_to={sys.argv[1]}/dump"
 print(placement.place(plan.Plan.make("a2c", {"twin": False})))
 tf.config.threading.set_intra_op_parallelism_threads(3)  # It raises once TensorFlow has started.
-print(os.environ["XLA_FLAGS"], tf.function(lambda x: x * 2, jit_compile=True)(tf.constant(21)))
+print(tf.function(lambda x: x * 2, jit_compile=True)(tf.constant(21)))
 """
-    finished = python("-c", script)
+    finished = python("-c", script, tmp_path)
     assert "Python simulator" in finished.stdout, finished.stderr
-    assert f"{devices.COMMAND_BUFFERS} tf.Tensor(42" in finished.stdout, finished.stderr
+    assert "tf.Tensor(42" in finished.stdout, finished.stderr
+    assert any((tmp_path / "dump").iterdir())
+
+
+def test_threads_and_device_are_set_before_an_earlier_agent_starts_tensorflow(gpus, monkeypatch):
+    threads, seen = [], []
+    monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", threads.append)
+
+    def load(*arguments):
+        seen.append((list(threads), list(gpus)))
+        return tfrl.load_agent(*arguments)
+
+    monkeypatch.setattr("tfrl.runs.plan.load_agent", load)
+    Plan.make("a2c", {"init_from": f"{ZOO}.keras", "threads": 3, "device": "cpu"})
+    assert seen == [([3], [])]
 
 
 @pytest.mark.parametrize("flags", ["", "--xla_dump_to=here"])

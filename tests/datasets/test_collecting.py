@@ -9,8 +9,8 @@ from scipy import stats
 
 from tests.toys import ROOT
 from tfrl.agent.loading import load_agent
-from tfrl.runs.behaviour import open_logging_policy
 from tfrl.runs.collecting import collect
+from tfrl.runs.policies import open_logging_policy
 
 ZOO = ROOT / "saved_models/zoo"
 

@@ -95,7 +95,7 @@ def test_a_changed_log_is_refused_and_a_moved_one_is_followed(tmp_path, monkeypa
 
     write_log(tmp_path / "saved-again.tsv", separator="\t")
     paths = {"dataset": str(tmp_path / "saved-again.tsv")}
-    result = training.resume(second / "run", verbose=False, paths=paths)
+    result = training.resume(second / "run", verbose=False, flags=paths)
     assert (result["steps"], result["export_path"]) == (8, str(second / "models/1"))
     assert not first.exists()
     third = second.rename(tmp_path / "third")

@@ -1,6 +1,6 @@
 import pytest
 
-from tfrl.runs.moving import follow
+from tfrl.runs.folder import follow
 
 pytestmark = pytest.mark.quick
 

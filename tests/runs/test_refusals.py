@@ -159,7 +159,7 @@ def test_the_resume_line_of_the_users_own_code_works_as_it_is(stored, command):
     )
     plain = {"jit_compile": False}
     with pytest.raises(tfrl.Interrupted) as stopped:
-        training.resume("own", 48, [stop], verbose=False, execution=plain, trust=True)
+        training.resume("own", 48, [stop], verbose=False, flags=plain, trust=True)
     flags = shlex.split(stopped.value.__notes__[0].partition("apps.train")[2])
     assert (flags, "trust" in Path("own/config.json").read_text()) == (
         ["--resume=own", "--trust"],

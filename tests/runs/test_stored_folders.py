@@ -16,7 +16,7 @@ from tfrl.sweeps.outcomes import rank
 from tfrl.sweeps.sweep import Sweep
 from tfrl.sweeps.trial import Job
 
-PLAIN = {"verbose": False, "execution": {"jit_compile": False}}
+PLAIN = {"verbose": False, "flags": {"jit_compile": False}}
 
 
 @pytest.fixture(autouse=True)

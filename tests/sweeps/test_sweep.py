@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pytest
 
@@ -54,6 +55,16 @@ def test_a_grid_is_every_combination_on_every_seed(tmp_path):
     assert not sweep.early_stopping
     sweep.write(tmp_path)
     assert Sweep.read(tmp_path) == sweep
+
+
+@pytest.mark.parametrize("given", ["log.csv", "l*.csv", "~/log.csv", "~/l*.csv"])
+def test_a_log_is_recorded_so_that_any_working_directory_finds_it(given, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("tfrl.sweeps.sweep.Run", mock.Mock())
+    (tmp_path / "log.csv").touch()
+    sweep = make({"dataset": given, "env": "Pendulum-v1"}, algo="bc")
+    assert sweep.flags["dataset"] == str(tmp_path / given.removeprefix("~/"))
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,6 @@ from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
 
-_IN_PYTHON = (
-    "Give all of it again in a tfrl.EnvConfig, or load the agent with "
-    "tfrl.load_agent(path, trust=True)."
-)
 Opened = Bridge | Simulator
 
 
@@ -98,7 +94,7 @@ class Task:
         else:
             return config
         if not self.trusted:
-            trust.require_trusted(taken, env_is_named=True, remedy=_IN_PYTHON)
+            trust.require_trusted(taken)
         return config
 
     def require_fit(self, opened: Opened, states_wrappers: bool, training: bool = False) -> None:

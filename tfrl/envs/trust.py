@@ -5,7 +5,7 @@ that tfrl knows, unless the user gives the name again or says that they trust th
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import gymnasium
 
@@ -72,25 +72,20 @@ def shareable_name(wrapper: wrappers.Wrapper) -> str:
     return f"<the wrapper {name.strip()} with arguments in text>" if is_private else text
 
 
-def untrusted_parts(recorded: EnvConfig, env_is_named: bool = False) -> list[str]:
-    """What making `recorded` would run on a file's word alone, in words for a message.
-
-    With `env_is_named`, the user has given the environment's name again.
-    """
-    is_foreign = recorded.env is not None and not (env_is_named or is_stock(recorded))
-    named = [*recorded.wrappers, *recorded.training_wrappers]
-    foreign = [wrappers.name_of(each) for each in named if not is_harmless(each)]
-    return [
-        *([f"the environment {recorded.env!r}"] if is_foreign else []),
-        *(f"the argument {name!r}" for name in private_arguments(recorded)),
-        # A name in angle brackets cannot be imported, and is refused with its own advice.
-        *(f"the wrapper {name.partition('(')[0]!r}" for name in foreign if name[0] != "<"),
-    ]
+def foreign_wrappers(recorded: Iterable[wrappers.Wrapper]) -> list[str]:
+    """The names that would be imported. One in angle brackets is refused with its own advice."""
+    names = (wrappers.name_of(each) for each in recorded if not is_harmless(each))
+    return [name.partition("(")[0] for name in names if not name.startswith("<")]
 
 
-def require_trusted(recorded: EnvConfig, env_is_named: bool, remedy: str) -> None:
-    if parts := untrusted_parts(recorded, env_is_named):
+def require_trusted(recorded: EnvConfig) -> None:
+    """Raise unless the arguments and wrappers that a file records are harmless."""
+    foreign = foreign_wrappers([*recorded.wrappers, *recorded.training_wrappers])
+    parts = [f"the argument {name!r}" for name in private_arguments(recorded)]
+    parts += [f"the wrapper {name!r}" for name in foreign]
+    if parts:
         raise InputError(
             f"The model's file names {' and '.join(parts)}, and a file alone may not choose what "
-            f"code runs. {remedy}"
+            "code runs. Give all of it again in a tfrl.EnvConfig, or load the agent with "
+            "tfrl.load_agent(path, trust=True)."
         )

@@ -1,40 +1,13 @@
 """The probability that a collecting policy, with its noise, gave the action that was taken."""
 
-import contextlib
 import math
-from collections.abc import Mapping
-from pathlib import Path
+import statistics
 
 import numpy as np
 
-from tfrl.agent.loading import load_agent
 from tfrl.datasets.dataset import choice_places
-from tfrl.errors import InputError
-from tfrl.runs.policies import open_policy
-from tfrl.serving import contract
-from tfrl.serving.live_policy import LivePolicy
-from tfrl.serving.remote_policy import RemotePolicy
-from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.spaces.leaves import bounds
 from tfrl.spaces.spaces import MASK, Observation, Spaces
-from tfrl.training.evaluation import Policy
-
-Outputs = dict[str, np.ndarray]
-
-
-def open_logging_policy(model: str, sample: bool) -> Policy:
-    """As `open_policy`, but a sample comes with "probabilities" or "log_probability" if it can."""
-    if not sample:
-        return open_policy(model, sample)
-    if Path(model).is_file():
-        agent = load_agent(model)
-        logged = "sample_logged" in contract.signatures(agent)
-        return _WithProbabilities(LivePolicy(agent, sample, logged), agent.policy())
-    policy = open_policy(model, sample)
-    reopen = SavedPolicy if isinstance(policy, SavedPolicy) else RemotePolicy
-    with contextlib.suppress(InputError):  # Older exports, and latent policies, have none.
-        policy = reopen(model, "sample_logged")
-    return _WithProbabilities(policy, open_policy(model, sample=False))
 
 
 def uniform_probability(spaces: Spaces, observation: Observation) -> float:
@@ -49,7 +22,7 @@ def uniform_probability(spaces: Spaces, observation: Observation) -> float:
 def probability(
     spaces: Spaces,
     observation: Observation,
-    outputs: Outputs,
+    outputs: dict[str, np.ndarray],
     action: np.ndarray,
     noise: float,
     samples: bool,
@@ -67,8 +40,9 @@ def probability(
         own = float(outputs["probabilities"][0, places].prod(dtype=np.float64))
     else:
         return math.nan
-    share = min(noise, 1) * _allowed(spaces, observation)[places].all()
-    return (1 - min(noise, 1)) * own + share * uniform_probability(spaces, observation)
+    is_allowed = _allowed(spaces, observation)[places].all()
+    at_random = uniform_probability(spaces, observation) if is_allowed else 0
+    return (1 - min(noise, 1)) * own + min(noise, 1) * at_random
 
 
 def _allowed(spaces: Spaces, observation: Observation) -> np.ndarray:
@@ -91,23 +65,8 @@ def _noisy_density(spaces: Spaces, centre: np.ndarray, action: np.ndarray, noise
     low, high = map(np.ravel, bounds(spaces.actions.space))
     density = 1.0
     for i in np.flatnonzero(widths):
-        value, deviation = action.flat[i], noise * widths[i] / 2
-        distance = (float(value) - float(centre.flat[i])) / deviation
-        if low[i] < value < high[i]:
-            density *= math.exp(-(distance**2) / 2) / (deviation * math.sqrt(2 * math.pi))
-        else:
-            density *= math.erfc(abs(distance) / math.sqrt(2)) / 2
+        bell = statistics.NormalDist(float(centre.flat[i]), noise * widths[i] / 2)
+        value = float(action.flat[i])
+        beyond = bell.cdf(value) if value <= low[i] else 1 - bell.cdf(value)
+        density *= bell.pdf(value) if low[i] < value < high[i] else beyond
     return density
-
-
-class _WithProbabilities:
-    """Samples, with the probabilities of all discrete choices from the greedy signature."""
-
-    def __init__(self, sampling: Policy, greedy: Policy) -> None:
-        self.inputs, self._sampling, self._greedy = sampling.inputs, sampling, greedy
-
-    def __call__(self, inputs: Mapping[str, np.ndarray]) -> Outputs:
-        outputs = self._sampling(inputs)
-        if "action" not in outputs or outputs["action"].dtype.kind == "f":
-            return outputs
-        return self._greedy({name: inputs[name] for name in self._greedy.inputs}) | outputs

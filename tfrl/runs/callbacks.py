@@ -35,7 +35,7 @@ class RunCheckpoints(Resume):
         self._folder, self._algo = folder, plan.algo
 
     def require_usable(self) -> None:
-        """Raise if going on would overwrite work that the checkpoints do not lead back to."""
+        """Raise if a resume would overwrite trained work, because its records are missing."""
         folder, newest = self._folder, self.newest()
         results = (folder.metrics, folder.best, folder.final, folder.ending, folder.result)
         if newest is None and any(path.exists() for path in results):

@@ -10,11 +10,9 @@ import tensorflow as tf
 from tfrl.batches.experience import bytes_of, experience_specs, require_memory
 from tfrl.datasets.dataset import Dataset, choice_places
 from tfrl.envs.making import Env, open_bridge
-from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.runs import behaviour
 from tfrl.runtime import devices
-from tfrl.spaces.leaves import shape_of
 from tfrl.spaces.spaces import MASK, Spaces
 from tfrl.training.evaluation import Player, Policy
 
@@ -48,10 +46,11 @@ def collect(
         spaces, random = bridge.spaces, RandomPolicy(bridge.spaces, seed)
         if noise and spaces.actions.nested:
             raise InputError("`noise` is for a Box or a discrete action. Use `sample` instead.")
-        remembering = _RememberingPolicy(policy or random)
-        player = Player(remembering, bridge, seed)
+        player = Player(policy or random, bridge, seed)
         generator, episodes = np.random.default_rng([seed, 1]), 0
-        columns = _empty_columns(bridge, steps)
+        size = bytes_of(experience_specs(spaces, steps))
+        require_memory(f"A dataset of {steps:,} steps", size, "Lower `steps`.")
+        names = list(spaces.specs())
         player.reset(seed)
         for step in range(steps):
             observation, action = player.observation, player.choose()
@@ -66,19 +65,21 @@ def collect(
             else:
                 samples = "seed" in policy.inputs
                 chance = behaviour.probability(
-                    spaces, observation, remembering.outputs, action, noise, samples
+                    spaces, observation, player.outputs, action, noise, samples
                 )
             outcome = player.step(action)
             episodes += int(outcome.terminated[0] | outcome.truncated[0])
             row = [
-                {name: observation[name] for name in columns[0]},
+                {name: observation[name] for name in names},
                 action,
                 outcome.reward,
-                {name: outcome.next_observation[name] for name in columns[0]},
+                {name: outcome.next_observation[name] for name in names},
                 outcome.terminated,
                 outcome.truncated,
                 np.array([chance]),
             ]
+            if step == 0:
+                columns = tf.nest.map_structure(lambda x: np.repeat(x, steps, axis=0), row)
             for column, values in zip(tf.nest.flatten(columns), tf.nest.flatten(row), strict=True):
                 column[step] = values[0]
     seen, actions, rewards, reached, terminated, truncated, chances = columns
@@ -118,36 +119,8 @@ def _why_no_probabilities(spaces: Spaces, policy: Policy | None, noise: float) -
     return f"no action probabilities were written, since the policy gives none; {advice}"
 
 
-class _RememberingPolicy:
-    """A policy whose last outputs can be read."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.inputs, self._policy = policy.inputs, policy
-
-    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        self.outputs = self._policy(inputs)
-        return self.outputs
-
-
 def _with_noise(
     action: np.ndarray, space: Any, noise: float, generator: np.random.Generator
 ) -> np.ndarray:
     noisy = action + noise * (space.high - space.low) / 2 * generator.normal(size=action.shape)
     return np.clip(noisy, space.low, space.high).astype(space.dtype)
-
-
-def _empty_columns(bridge: Bridge, steps: int) -> list[Any]:
-    spaces = bridge.spaces
-    size = bytes_of(experience_specs(spaces, steps))
-    require_memory(f"A dataset of {steps:,} steps", size, "Lower `steps`.")
-
-    def observations() -> dict[str, np.ndarray]:
-        specs = spaces.specs(steps).items()
-        return {name: np.empty(spec.shape, spec.dtype.as_numpy_dtype) for name, spec in specs}
-
-    parts = spaces.actions.leaves.items()
-    actions = spaces.actions.unflatten(
-        {name: np.empty((steps, *shape_of(leaf)), leaf.dtype) for name, leaf in parts}
-    )
-    rewards, flags = np.empty(steps, np.float32), np.empty((2, steps), bool)
-    return [observations(), actions, rewards, observations(), *flags, np.empty(steps)]

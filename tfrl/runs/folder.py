@@ -16,8 +16,7 @@ import filelock
 
 from tfrl.errors import InputError, argument
 from tfrl.migrations.run_folders import current_config
-from tfrl.runs import moving
-from tfrl.runs.plan import Plan
+from tfrl.runs.plan import PATHS, Plan
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import files
 from tfrl.runtime.json_text import blaming, read_versioned, typed, write_versioned
@@ -87,15 +86,14 @@ class RunFolder:
                 files.remove_partial(directory)
             yield
 
-    def write_plan(self, plan: Plan, log: str | None = None) -> None:
-        """`log` is the fingerprint of the run's dataset or series."""
+    def write_plan(self, plan: Plan, log_fingerprint: str | None = None) -> None:
         config = {
             "algo": plan.algo,
             "run": plan.run.to_dict(),
             "agent": plan.settings,
             "execution": plan.execution.to_dict(),
             "location": str(self._location),
-            "log_fingerprint": log,
+            "log_fingerprint": log_fingerprint,
             "versions": library_versions(),
         }
         write_versioned(self.config, FORMAT_VERSION, config)
@@ -113,8 +111,11 @@ class RunFolder:
                 typed(config["run"], name, type(getattr(run, name)))
             typed(settings := typed(config, "agent", dict), "seed", int)
             plan = Plan(typed(config, "algo", str), run, settings, execution)
-            before = Path(os.path.normpath(typed(config, "location", str)))
-        return moving.follow_plan(plan, before, self._location) if before.is_absolute() else plan
+            before, now = Path(os.path.normpath(typed(config, "location", str))), self._location
+        if not before.is_absolute() or before == now:
+            return plan
+        moved = {name: follow(path, before, now) for name in PATHS if (path := getattr(run, name))}
+        return plan.with_flags(**moved, run_dir=str(now))
 
     def read_log_fingerprint(self) -> str | None:
         with read_versioned(self.config, FORMAT_VERSION) as config:
@@ -143,7 +144,7 @@ class RunFolder:
             typed(result, "mean_return", float, int, None)
             before, now = Path(os.path.normpath(result.get("run_dir", ""))), self._location
             if before.is_absolute() and before != now:
-                result["export_path"] = moving.follow(result["export_path"], before, now)
+                result["export_path"] = follow(result["export_path"], before, now)
                 result["run_dir"] = str(now)
             return result
 
@@ -171,6 +172,21 @@ class RunFolder:
     @property
     def _location(self) -> Path:
         return Path(os.path.normpath(self.path.absolute()))
+
+
+def follow(text: str, before: Path, now: Path) -> str:
+    """Where a run's path is, after the run folder has moved from `before` to `now`.
+
+    It goes along if it was inside whatever moved. A Minari id, which is no path, stays.
+    """
+    path = Path(os.path.normpath(text))
+    for old, new in zip((before, *before.parents), (now, *now.parents), strict=False):
+        if path.is_relative_to(old):
+            moved = new / path.relative_to(old)
+            # An export folder may not exist yet. It moved if the folder around it is gone.
+            renamed = not old.exists() and before.relative_to(old) == now.relative_to(new)
+            return str(moved) if old == before or renamed or moved.exists() else text
+    return text
 
 
 def _is_content(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import re
 from collections.abc import Mapping
 from fractions import Fraction
@@ -19,6 +20,8 @@ from tfrl.envs.info import parse_log_info
 from tfrl.errors import InputError
 from tfrl.runs.recorded import recorded_flags, recorded_task
 from tfrl.runs.settings import ExecutionSettings, RunSettings
+from tfrl.runtime import devices
+from tfrl.settings import Config
 
 PATHS = ("dataset", "series", "init_from", "export_dir")
 _EPOCHS = 20
@@ -35,43 +38,32 @@ class Plan:
     def make(cls, algo: str, flags: Mapping[str, Any], trust: bool = False) -> Self:
         """`flags` holds run, execution and agent settings. `trust` is for the `init_from` file."""
         kind = agent_class(algo)
-        run = {name: value for name, value in flags.items() if name in RunSettings.options()}
-        how = {name: flags[name] for name in ExecutionSettings.options() if name in flags}
-        chosen = {name: value for name, value in flags.items() if name not in run | how}
+        run = {name: anchored(name, value) for name, value in among(flags, RunSettings).items()}
+        execution = ExecutionSettings(**among(flags, ExecutionSettings))
+        chosen = {name: value for name, value in flags.items() if name not in run | vars(execution)}
         clones = chosen.get("cloning_weight") and run.get("dataset")
         if (issubclass(kind, OfflineAgent) or clones) and not chosen.get("dataset_share"):
             run["offline"] = True
-        _check_source(algo, kind, run)
-        mixable = run.get("env") and run.get("dataset") and not run.get("offline")
-        if chosen.get("dataset_share") and not mixable:
-            raise InputError(
-                "`dataset_share` mixes a log with new steps, so it needs `dataset` and `env`, "
-                "and no `offline`."
-            )
+        _check_source(algo, kind, run, mixes=bool(chosen.get("dataset_share")))
         has_env = run.get("env") or not (run.get("series") or run.get("offline"))
         if run.get("init_from") and has_env:
             task = recorded_task(run["init_from"], trust)
             run |= recorded_flags(task, run, training=not run.get("offline"))
         if has_env and not run.get("env"):
             run["env"] = presets.default_env(algo)
-
         parse_log_info(run.get("log_info"))
 
-        preset = presets.find(algo, "series" if run.get("series") else run.get("env"))
-        for_run = {name: value for name, value in preset.items() if name in RunSettings.options()}
-        settings = {name: value for name, value in preset.items() if name not in for_run}
-        if "steps" in run and settings.get("decay_steps", 0) == for_run.get("steps"):
-            settings["decay_steps"] = run["steps"]
-        if "steps" in run and "eval_interval" in for_run:
-            # A preset's interval suits its own length. Another gets as many validations, or 20.
-            share = min(Fraction(for_run["eval_interval"], for_run["steps"]), Fraction(1, _EPOCHS))
-            for_run["eval_interval"] = max(math.ceil(share * run["steps"]), 1)
-        plan = (
-            cls(algo, RunSettings.from_dict(for_run | run), {})
-            .with_execution(**how)
-            ._with_defaults()
+        preset_run, settings = _preset(algo, run)
+        plan = cls(algo, RunSettings.from_dict(preset_run | run), {}, execution)
+        # Defaults that depend on other settings are filled in now, so that a resume keeps them.
+        plan = plan.with_flags(
+            export_dir=plan.run.export_dir or anchored("export_dir", f"saved_models/{plan.name}"),
+            eval_interval=plan.run.eval_interval or -(-plan.run.steps // _EPOCHS),
         )
         if plan.run.init_from:
+            # Loading an agent starts TensorFlow, after which neither of these can change.
+            devices.set_threads(plan.run.threads)
+            devices.take(execution.device)
             earlier = load_agent(plan.run.init_from, trust)
             settings = plan._settings_after(earlier, settings, chosen)
         settings = kind.config_class.from_dict(settings | chosen).to_dict()
@@ -119,29 +111,42 @@ class Plan:
             settings["critic_warmup_steps"] = max(usual, first_epoch)
         return settings
 
-    def with_run(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
-
-    def with_execution(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, execution=dataclasses.replace(self.execution, **changes))
-
-    def _with_defaults(self) -> Self:
-        """With defaults that depend on other settings filled in, so that a resume keeps them."""
-        plan = self.with_run(
-            export_dir=self.run.export_dir or f"saved_models/{self.name}",
-            eval_interval=self.run.eval_interval or -(-self.run.steps // _EPOCHS),
-        )
-        paths = {name: Path(value) for name in PATHS if (value := getattr(plan.run, name))}
-        # A dataset that is neither a path nor a glob is a Minari id.
-        local = {
-            name: path
-            for name, path in paths.items()
-            if name != "dataset" or path.exists() or re.search(r"[*?[]", str(path))
-        }
-        return plan.with_run(**{name: str(path.absolute()) for name, path in local.items()})
+    def with_flags(self, **flags: Any) -> Self:
+        """With other run or execution settings."""
+        run = dataclasses.replace(self.run, **among(flags, RunSettings))
+        execution = dataclasses.replace(self.execution, **among(flags, ExecutionSettings))
+        return dataclasses.replace(self, run=run, execution=execution)
 
 
-def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any]) -> None:
+def among(flags: Mapping[str, Any], group: type[Config]) -> dict[str, Any]:
+    """Those of `flags` that are settings of `group`."""
+    return {name: value for name, value in flags.items() if name in group.options()}
+
+
+def anchored(flag: str, value: Any) -> Any:
+    """A path made absolute, since a worker or a resume may have another working directory."""
+    if flag not in PATHS or not value or not isinstance(value, str):
+        return value
+    path = Path(os.path.expanduser(value))  # noqa: PTH111, as Path's raises for a name like ~log.
+    is_minari_id = flag == "dataset" and not (path.exists() or re.search(r"[*?[]", value))
+    return value if is_minari_id else str(path.absolute())
+
+
+def _preset(algo: str, run: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The preset's settings for the run and for the agent, fitted to the run's `steps`."""
+    preset = presets.find(algo, "series" if run.get("series") else run.get("env"))
+    for_run = among(preset, RunSettings)
+    for_agent = {name: value for name, value in preset.items() if name not in for_run}
+    if "steps" in run and for_agent.get("decay_steps", 0) == for_run.get("steps"):
+        for_agent["decay_steps"] = run["steps"]
+    if "steps" in run and "eval_interval" in for_run:
+        # A run of another length gets as many validations as the preset's, and at least 20.
+        share = min(Fraction(for_run["eval_interval"], for_run["steps"]), Fraction(1, _EPOCHS))
+        for_run["eval_interval"] = max(math.ceil(share * run["steps"]), 1)
+    return for_run, for_agent
+
+
+def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any], mixes: bool) -> None:
     if run.get("offline") and not run.get("dataset"):
         raise InputError(
             f"{algo} learns from logged data, so it needs `dataset=PATH`. To make one, run: "
@@ -166,3 +171,8 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any]) -> None:
             raise InputError("`series` needs `column=NAME`.")
     elif run.get("column"):
         raise InputError("`column` goes with `series`. A dataset's are named by `columns`.")
+    if mixes and (run.get("offline") or not (run.get("env") and run.get("dataset"))):
+        raise InputError(
+            "`dataset_share` mixes a log with new steps, so it needs `dataset` and `env`, "
+            "and no `offline`."
+        )

@@ -32,9 +32,10 @@ from tfrl.runs.command_lines import command_line
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import Ending, RunFolder
 from tfrl.runs.placement import place
-from tfrl.runs.plan import Plan
+from tfrl.runs.plan import Plan, anchored
 from tfrl.runs.recorded import recorded_task
-from tfrl.runs.trust import require_agreement, require_trusted, untrusted_parts
+from tfrl.runs.settings import ExecutionSettings
+from tfrl.runs.trust import CODE_FLAGS, require_agreement, require_trusted, untrusted_parts
 from tfrl.runtime import devices, files, json_text, signals
 from tfrl.serving.export import export_next_version, find_export
 from tfrl.settings import with_schedules
@@ -45,6 +46,7 @@ from tfrl.training.online import OnlineLoop
 Callbacks = Sequence[keras.callbacks.Callback]
 Result = dict[str, Any]
 Say = Callable[[str], None]
+_MOVABLE = ("dataset", "series", "export_dir")
 
 
 def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say = print) -> Result:
@@ -62,7 +64,7 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say 
         folder = RunFolder(path) if path else RunFolder.fresh(Path("runs"), plan.name)
         with folder.held():
             folder.require_empty()
-            folder.write_plan(plan, run.log)
+            folder.write_plan(plan, run.log_fingerprint)
             return run.complete(folder, callbacks)
 
 
@@ -72,31 +74,37 @@ def resume(
     callbacks: Callbacks = (),
     verbose: bool = True,
     say: Say = print,
-    execution: Mapping[str, Any] | None = None,
-    paths: Mapping[str, str] | None = None,
-    named: Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> Result:
     """Go on with a run from its last checkpoint, to its own total of steps or a new one.
 
-    `execution` holds the `ExecutionSettings` that change from here on. `paths` says where the
-    run's `dataset`, `series` or `export_dir` is now, if it did not move with the run folder.
-    The folder leads to the user's own code only if `named` repeats those flags, or with `trust`.
+    `flags` may change the `ExecutionSettings`, and say where the run's log or exports are now.
+    The folder leads to the user's own code only if `flags` names that again, or with `trust`.
     """
-    folder = RunFolder(path)
-    plan = _with_paths(folder.read_plan(), paths or {}).with_execution(**execution or {})
-    named = {**(named or {}), **(execution or {})}
-    require_agreement(folder.path, plan.flags, named)
+    folder, flags = RunFolder(path), flags or {}
+    if flags.keys() - {*ExecutionSettings.options(), *_MOVABLE, *CODE_FLAGS}:
+        raise InputError(
+            "`resume` takes only `steps`, `device`, `jit_compile=False`, `deterministic`, "
+            "`address`, `trust`, and the new place of `dataset`, `series` or `export_dir`. "
+            "The rest comes from the run folder."
+        )
+    plan = folder.read_plan()
+    require_agreement(folder.path, plan.flags, flags)
+    for name in _MOVABLE:
+        if name in flags and not plan.flags[name]:
+            raise InputError(f"This run has no `{name}`, and cannot be given one now.")
+    plan = plan.with_flags(**{name: anchored(name, value) for name, value in flags.items()})
     with folder.held():
         done = max((int(row["steps"]) for row in folder.read_metrics()), default=0)
         if steps is not None and steps != plan.run.steps:
             if steps < done:
                 raise InputError(f"`steps` is the run's total, and {done:,} are already done.")
-            plan = plan.with_run(steps=steps)
+            plan = plan.with_flags(steps=steps)
         elif result := folder.read_result():
             return result
         if not trust:
-            require_trusted(folder.path, plan.flags, named)
+            require_trusted(folder.path, plan.flags, flags)
         RunCheckpoints(folder, plan).require_usable()
         initial = folder.initial if folder.initial.exists() else plan.run.init_from
         if initial:
@@ -111,25 +119,14 @@ def resume(
                 error.add_note(hint)
             raise
         with contextlib.closing(run):
-            if folder.read_log_fingerprint() not in (None, run.log):
+            if folder.read_log_fingerprint() not in (None, run.log_fingerprint):
                 raise InputError(f"{log} holds other data than this run has learned from. {hint}")
             return run.complete(folder, callbacks)
 
 
-def _with_paths(plan: Plan, paths: Mapping[str, str]) -> Plan:
-    for name, path in paths.items():
-        if not getattr(plan.run, name):
-            raise InputError(f"This run has no `{name}`, and cannot be given one now.")
-        plan = plan.with_run(**{name: str(Path(path).expanduser().absolute())})
-    return plan
-
-
 def _open(plan: Plan, initial: str | Path | None, verbose: bool, say: Say) -> "Run":
     """Set this process up for the run, which has to come before TensorFlow's first op."""
-    if plan.run.threads:
-        # Too late once TensorFlow has run anything, and then the process keeps what it has.
-        with contextlib.suppress(RuntimeError):
-            tf.config.threading.set_intra_op_parallelism_threads(plan.run.threads)
+    devices.set_threads(plan.run.threads)
     if plan.execution.deterministic:
         tf.config.experimental.enable_op_determinism()
     placement = place(plan)
@@ -143,7 +140,7 @@ def _open(plan: Plan, initial: str | Path | None, verbose: bool, say: Say) -> "R
 
 def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     kind = agent_class(plan.algo)
-    # They may come from a file, so Keras gets to see only what has been checked.
+    # The settings may come from a file, so they are checked before Keras sees them.
     with json_text.blaming("the run's config.json"):
         settings = with_schedules(plan.settings)
         checked = kind.config_class.from_dict(settings).to_dict()
@@ -153,11 +150,6 @@ def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     if earlier is not None:
         agent.init_from(earlier)
     return agent
-
-
-def _forecast(plan: Plan) -> Forecast:
-    run, form = plan.run, plan.settings["form"]
-    return Forecast(str(run.series), str(run.column), run.window, run.encoding, form)
 
 
 @contextlib.contextmanager
@@ -182,8 +174,8 @@ class Run:
         files.require_writable(Path(str(settings.export_dir)))
         earlier = load_agent(initial) if initial else None
         self.agent = _make_agent(plan, earlier)
-        is_foreign = earlier is not None and not type(earlier).__module__.startswith("tfrl.")
-        self.needs_trust = is_foreign or bool(untrusted_parts(plan.flags, {}))
+        from_own_code = earlier is not None and not type(earlier).__module__.startswith("tfrl.")
+        self.needs_trust = from_own_code or bool(untrusted_parts(plan.flags))
         # Keras refuses XLA under op determinism, and would warn about it.
         if plan.execution.deterministic or not plan.execution.jit_compile:
             self.agent.compile(jit_compile=False)
@@ -191,9 +183,12 @@ class Run:
         self.env = plan.env_config() if settings.env else None
         known = self.agent.spaces if initial else None
         self.dataset = settings.load_dataset(known) if settings.dataset else None
-        self.forecast = _forecast(plan) if settings.series else None
+        self.forecast = None
+        if settings.series:
+            series = (settings.series, str(settings.column), settings.window, settings.encoding)
+            self.forecast = Forecast(*series, plan.settings["form"])
         logged = self.forecast.values if self.forecast else self.dataset
-        self.log = None if logged is None else fingerprint(logged)
+        self.log_fingerprint = None if logged is None else fingerprint(logged)
         self.description, self.held_out = self.dataset.describe() if self.dataset else "", None
         if self.dataset and settings.holdout:
             self.dataset, self.held_out = hold_out(self.dataset, settings.holdout)
@@ -225,12 +220,12 @@ class Run:
                 ending = self._fit(folder, recorder, callbacks)
             save_whole(self.agent, folder.final)
             # The final score opens its own copies, and the environment may be a physical device.
-            self.agent.trainer.close()
+            self.close()
             draw_curve(folder.read_metrics(), self.plan.name, folder.path / "curve.png")
             validated = self.env and settings.eval_episodes
             if not validated or not folder.best.exists():
                 save_whole(self.agent, folder.best)
-            # Choosing a checkpoint by a simulator would not be offline.
+            # An offline run keeps its final agent, since choosing one would use the simulator.
             by_validation = validated and not self.offline
             reload = by_validation and not recorder.latest_is_best
             chosen = load_agent(folder.best) if reload else self.agent
@@ -263,14 +258,14 @@ class Run:
             # No step is left, so `fit` only restores the agent.
             steps, epochs = earlier.steps, 1
 
-        def reopen(logs: EpochLogs) -> None:
+        def reopen_folder(logs: EpochLogs) -> None:
             """Only once the checkpoint has been accepted, so that a refusal changes nothing."""
             if earlier:
                 files.remove_partial(Path(str(settings.export_dir)), earlier.export_id)
             folder.result.unlink(missing_ok=True)
             if not is_over:
                 folder.ending.unlink(missing_ok=True)
-            folder.write_plan(self.plan, self.log)
+            folder.write_plan(self.plan, self.log_fingerprint)
 
         def record_ending() -> Ending:
             ending = folder.read_ending() or Ending(int(self.loop.steps), settings.steps)
@@ -283,7 +278,7 @@ class Run:
                 record_ending()
 
         records = keras.callbacks.LambdaCallback(
-            on_train_begin=reopen, on_epoch_end=record_early_stop
+            on_train_begin=reopen_folder, on_epoch_end=record_early_stop
         )
         callbacks = [recorder, TensorBoardBySteps(folder.path / "tensorboard")]
         if self.env and settings.video_interval:

@@ -1,9 +1,6 @@
-"""What a run or a sweep folder may ask for on its own, when it is resumed.
+"""Which of the flags that a model, a run or a sweep records may be used on its word alone."""
 
-`recorded` and `named` hold flags: those that the folder records, and those that the user has given.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,42 +9,39 @@ from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 
 # The flags that can lead to code, which a user may repeat in place of giving `trust`.
-NAMING = ("algo", "env", "env_kwargs", "wrappers", "training_wrappers")
+CODE_FLAGS = ("algo", "env", "env_kwargs", "wrappers", "training_wrappers")
 
 
-def untrusted_parts(recorded: Mapping[str, Any], named: Mapping[str, Any]) -> dict[str, str]:
-    """By flag, what would be imported, called or contacted on the folder's word alone."""
+def untrusted_parts(recorded: Mapping[str, Any]) -> dict[str, list[str]]:
+    """By flag, what would be imported, called or contacted."""
     # Whether an argument is harmless depends on whose environment takes it.
     kind = "envpool" if recorded.get("vectorization") == "envpool" else "sync"
     env = EnvConfig(recorded.get("env"), recorded.get("env_kwargs") or {}, vectorization=kind)
     found = {
-        "algo": [recorded["algo"]] if ":" in recorded["algo"] else [],
+        "algo": [recorded["algo"]] if ":" in recorded.get("algo", "") else [],
         "env": [env.env] if env.env and not trust.is_stock(env) else [],
         "env_kwargs": trust.private_arguments(env),
         "address": [recorded["address"]] if recorded.get("address") else [],
+        "wrappers": trust.foreign_wrappers(_value(recorded, "wrappers")),
+        "training_wrappers": trust.foreign_wrappers(_value(recorded, "training_wrappers")),
     }
-    for flag in ("wrappers", "training_wrappers"):
-        foreign = (each for each in _value(recorded, flag) if not trust.is_harmless(each))
-        found[flag] = [each.partition("(")[0] for each in foreign]
-    return {
-        flag: ", ".join(map(repr, names))
-        for flag, names in found.items()
-        if names and _value(named, flag) != _value(recorded, flag)
-    }
+    return {flag: names for flag, names in found.items() if names}
 
 
-def require_trusted(folder: Path, recorded: Mapping[str, Any], named: Mapping[str, Any]) -> None:
-    if parts := untrusted_parts(recorded, named):
-        listed = " and ".join(f"{names} in `{flag}`" for flag, names in parts.items())
+def require_trusted(source: object, recorded: Mapping[str, Any], given: Collection[str]) -> None:
+    """The flags in `given` are the user's own word, and so need no trust."""
+    parts = untrusted_parts(recorded)
+    listed = [f"{', '.join(map(repr, parts[k]))} in `{k}`" for k in parts if k not in given]
+    if listed:
         raise InputError(
-            f"{folder} names {listed}, and a folder alone may not choose what code runs. "
-            "Give the same again, or give `trust=True` if you trust the folder."
+            f"{source} names {' and '.join(listed)}, and a file alone may not choose what code "
+            "runs. Give the same again, or give `trust=True` if you trust the file."
         )
 
 
-def require_agreement(folder: Path, recorded: Mapping[str, Any], named: Mapping[str, Any]) -> None:
-    for flag in NAMING:
-        if flag in named and _value(named, flag) != _value(recorded, flag):
+def require_agreement(folder: Path, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for flag in CODE_FLAGS:
+        if flag in given and _value(given, flag) != _value(recorded, flag):
             raise InputError(
                 f"{folder} was started with another `{flag}`, which a resume cannot change. "
                 "To go on in another task, start a new run with `init_from`."

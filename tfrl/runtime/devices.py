@@ -57,6 +57,13 @@ def take(device: str) -> None:
         os.environ.setdefault("XLA_FLAGS", COMMAND_BUFFERS)
 
 
+def set_threads(count: int | None) -> None:
+    """Threads for one op. Once TensorFlow has run anything, the process keeps those that it has."""
+    if count:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(count)
+
+
 def name() -> str:
     """The device that TensorFlow places work on: its first GPU, if it has one."""
     gpus = tf.config.get_visible_devices("GPU")

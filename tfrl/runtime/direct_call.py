@@ -8,9 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.runtime import private_apis, stable_names
-
-# Called before and after a graph's first call, in which XLA compiles. The disk cache adds itself.
-around_compiling: list[Callable[[], None]] = []
+from tfrl.runtime.compile_cache.enabling import sync_compile_cache
 
 
 class DirectCall:
@@ -35,9 +33,8 @@ class DirectCall:
     def __call__(self, *arrays: Any) -> list[Any]:
         if self._graph is not None:
             return self._run(self._name, arrays)
-        hooks = around_compiling if self._prepare(arrays) else []
-        for hook in hooks:
-            hook()
+        if compiles := self._prepare(arrays):
+            sync_compile_cache()
         try:
             results = self._run(self._name, arrays)
         except tf.errors.InvalidArgumentError as error:
@@ -45,8 +42,8 @@ class DirectCall:
                 # Only the graph as traced knows which line made the op that XLA refuses.
                 self._run(self._graph, arrays)
             raise
-        for hook in hooks:
-            hook()
+        if compiles:
+            sync_compile_cache()
         return results
 
     def _run(self, function: Any, arrays: tuple[Any, ...]) -> list[Any]:

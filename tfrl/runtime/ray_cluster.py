@@ -21,10 +21,6 @@ _OBJECT_STORE_BYTES = 200 * 2**20
 _CLUSTER_MODE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
-def is_local(address: str | None) -> bool:
-    return not address or address.startswith((f"{LOOPBACK}:", "localhost:"))
-
-
 def require_installed(extra: str, needed_for: str) -> None:
     """Name the missing extra, without importing Ray before its mode is chosen."""
     if not importlib.util.find_spec("ray"):
@@ -33,7 +29,7 @@ def require_installed(extra: str, needed_for: str) -> None:
 
 def choose_mode(address: str | None) -> None:
     """For a Ray on this machine, this process and its children stay in single-machine mode."""
-    if is_local(address):
+    if not address or address.startswith((f"{LOOPBACK}:", "localhost:")):
         if "ray" in sys.modules and os.environ.get(_CLUSTER_MODE) != "0":
             raise InputError(
                 f"Ray was imported too early to be kept on loopback. Set {_CLUSTER_MODE}=0 first."

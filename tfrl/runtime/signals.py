@@ -39,8 +39,7 @@ def unhandled() -> list[signal.Signals]:
 
 def heeded() -> list[signal.Signals]:
     """All of `STOPPING`, but for a hang-up that is ignored, as under `nohup`."""
-    ignored = (number for number in STOPPING if signal.getsignal(number) is signal.SIG_IGN)
-    return sorted({*STOPPING} - {number for number in ignored if number.name == "SIGHUP"})
+    return [n for n in STOPPING if n.name != "SIGHUP" or signal.getsignal(n) is not signal.SIG_IGN]
 
 
 @contextlib.contextmanager

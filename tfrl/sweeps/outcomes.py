@@ -17,7 +17,7 @@ from tfrl.sweeps.sweep import Sweep
 
 @dataclasses.dataclass(frozen=True)
 class TrialOutcome:
-    """`validation` and `score` are the exported agent's. Only the first may decide anything."""
+    """`validation` and `score` are the exported agent's. Choosing by `score` would bias it."""
 
     steps: list[float]
     curve: list[float]

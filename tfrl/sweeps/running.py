@@ -43,12 +43,12 @@ def resume(
     path: Path,
     resources: Resources,
     log: Log,
-    named: Mapping[str, Any] | None = None,
+    given: Mapping[str, Any] | None = None,
     trust: bool = False,
 ) -> Report:
     """Go on with unfinished trials, failed ones included. A finished sweep is only ranked.
 
-    The folder leads to the user's own code only if `named` repeats those flags, or with `trust`.
+    The folder leads to the user's own code only if `given` repeats those flags, or with `trust`.
     """
     Sweep.read(path)
     with RunFolder(path).held():
@@ -56,12 +56,12 @@ def resume(
         sweep = dataclasses.replace(Sweep.read(path), trust=trust)
         recorded = list(map(sweep.flags_of, sweep.examples))
         for flags in recorded:
-            require_agreement(path, flags, named or {})
+            require_agreement(path, flags, given or {})
         finished = sum(RunFolder(path / trial.name).result.exists() for trial in sweep.trials())
         if finished == sweep.total * len(sweep.seeds):
             return Report(sweep, path, rank(sweep, path), {})
         for flags in () if trust else recorded:
-            require_trusted(path, flags, named or {})
+            require_trusted(path, flags, given or {})
         _require_extra(resources)
         with cluster.connected(resources) as at_once:
             return _complete(sweep, path, resources, at_once, log)
@@ -70,7 +70,7 @@ def resume(
 def resume_command(sweep: Sweep, path: Path, resources: Resources) -> str:
     defaults = Resources().to_dict()
     changed = {name: value for name, value in vars(resources).items() if value != defaults[name]}
-    if sweep.trust or any(untrusted_parts(sweep.flags_of(each), {}) for each in sweep.examples):
+    if sweep.trust or any(untrusted_parts(sweep.flags_of(each)) for each in sweep.examples):
         changed["trust"] = True
     return command_line("sweep", {"resume": str(path)} | changed)
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from tfrl.errors import InputError
 from tfrl.migrations.sweeps import ADDED_SETTINGS, current_flags
-from tfrl.runs.plan import Plan
+from tfrl.runs.plan import Plan, among, anchored
 from tfrl.runs.settings import DatasetSettings, RunSettings
 from tfrl.runs.training import Run
 from tfrl.runtime.json_text import read_versioned, typed, write_versioned
@@ -80,9 +80,9 @@ class Sweep:
                 f"That makes {total * seeds:,} trials, and a sweep takes at most {MOST_TRIALS:,}. "
                 "Use fewer values or seeds, or `search` with fewer `samples`."
             )
-        flags = {name: _anchored(name, value) for name, value in flags.items()}
+        flags = {name: anchored(name, value) for name, value in flags.items()}
         axes = {
-            name: Axis([_anchored(name, value) for value in axis.values], axis.scale)
+            name: Axis([anchored(name, value) for value in axis.values], axis.scale)
             for name, axis in (search or grid).items()
         }
         examples = _one_at_a_time(axes) if search else _combinations(axes)
@@ -151,7 +151,7 @@ class Sweep:
         for candidate in self.examples:
             flags = self.flags | candidate
             _check_names(flags, {}, {})
-            RunSettings.from_dict({k: flags[k] for k in flags.keys() & RunSettings.options()})
+            RunSettings(**among(flags, RunSettings))
             if "algo" in flags:
                 raise ValueError("it names its algorithm twice")
             if not all(axis.holds(candidate[name]) for name, axis in self.search.items()):
@@ -175,12 +175,6 @@ def _check_names(
             raise InputError(f"`grid` takes lists of values. For a range of {name}, use `search`.")
 
 
-def _anchored(name: str, value: Any) -> Any:
-    """Workers, and a resumed sweep, may have another working directory."""
-    is_path = name in ("dataset", "init_from") and value and Path(value).exists()
-    return str(Path(value).absolute()) if is_path else value
-
-
 def _combinations(axes: Mapping[str, Axis]) -> list[dict[str, Any]]:
     rows = itertools.product(*(axis.values for axis in axes.values()))
     return [dict(zip(axes, row, strict=True)) for row in rows]
@@ -200,10 +194,7 @@ def _checked_plans(
             "A sweep ranks by validation return, so it needs `env` and `eval_episodes` above 0."
         )
     # A wrong environment or dataset shows only when it is opened, so each is opened once.
-    sources = {
-        repr([getattr(plan.run, name) for name in DatasetSettings.options()]): plan
-        for plan in plans
-    }
+    sources = {repr(among(plan.flags, DatasetSettings)): plan for plan in plans}
     for plan in sources.values():
-        Run(plan.with_run(export_dir=tempfile.gettempdir()), plan.run.init_from, False).close()
+        Run(plan.with_flags(export_dir=tempfile.gettempdir()), plan.run.init_from, False).close()
     return plans

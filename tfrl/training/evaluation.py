@@ -53,7 +53,7 @@ def warn_of_cut_episodes() -> None:
 
 
 class Player:
-    """Steps a bridge with a policy, and carries the policy's state."""
+    """Steps a bridge with a policy, and keeps the policy's state and its latest `outputs`."""
 
     def __init__(self, policy: Policy, bridge: Bridge, seed: int) -> None:
         self.policy, self.bridge = policy, bridge
@@ -93,7 +93,7 @@ class Player:
         inputs = {name: self.observation[name] for name in self._names} | self._state
         if "seed" in self.policy.inputs:
             inputs["seed"] = self._random.integers(2**63, size=self.bridge.num_envs)
-        outputs = self.policy(inputs)
+        outputs = self.outputs = self.policy(inputs)
         self._state = {name: np.array(outputs[name]) for name in self._state}
         if not self._checked:
             self._check_fit(outputs)

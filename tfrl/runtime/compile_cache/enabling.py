@@ -7,7 +7,7 @@ import threading
 import warnings
 from pathlib import Path
 
-from tfrl.runtime import direct_call, private_apis
+from tfrl.runtime import private_apis
 from tfrl.runtime.compile_cache import target
 from tfrl.runtime.compile_cache.store import Store
 
@@ -23,7 +23,6 @@ class _Cache:
         self._process, self._lock = os.getpid(), threading.Lock()
         self._settings: list[object] | None = None
         self._open, self._warned = True, False
-        direct_call.around_compiling.append(self.sync)
         atexit.register(self._close)
 
     def sync(self) -> None:
@@ -87,7 +86,7 @@ def enable_compile_cache(directory: str | os.PathLike[str] | None = None) -> Pat
 
 
 def sync_compile_cache() -> None:
-    """Load and store programs now. `DirectCall` does so by itself, and so does a normal exit."""
+    """Load and store programs now. `DirectCall` does so as it compiles, and so does an exit."""
     if _cache:
         _cache.sync()
 

@@ -52,17 +52,12 @@ def _processor() -> list[object]:
 
 
 def _gpus() -> list[object]:
-    cards = "".join(_read(path) for path in sorted(_NVIDIA.glob("gpus/*/information")))
-    models = re.findall(r"^Model:.*", cards, re.M) or _ask_nvidia_smi()
-    parts: list[object] = [_read(_NVIDIA / "version"), sorted(set(models))]
-    if len(set(models)) > 1:
-        choice = map(os.environ.get, ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"))
-        parts += [models, *choice, tf.config.get_visible_devices("GPU")]
-    return parts
+    cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [*cards, _read(_NVIDIA / "version") or _ask_nvidia_smi()]
 
 
 def _ask_nvidia_smi() -> list[str]:
-    """WSL and some containers have a GPU that /proc does not show."""
+    """WSL and some containers have a driver that /proc does not show."""
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         return subprocess.check_output(
