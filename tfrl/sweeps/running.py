@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfrl.errors import InputError, Interrupted
+from tfrl.errors import InputError
 from tfrl.runs.command_lines import command_line
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.trust import require_agreement, require_trusted, untrusted_parts
-from tfrl.runtime import extras, files, ray_cluster
+from tfrl.runtime import extras, files, ray_cluster, signals
 from tfrl.sweeps import cluster
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import Standing, rank
@@ -80,7 +80,8 @@ def _complete(sweep: Sweep, path: Path, resources: Resources, at_once: int, log:
 
     try:
         failures = run_trials(sweep, path, resources, at_once, log)
-    except Interrupted as stop:
+    except signals.Abandoned as stop:
+        stop.add_note("Each trial keeps its last checkpoint.")
         stop.add_note(f"To go on: {resume_command(sweep, path, resources)}")
         raise
     return Report(sweep, path, rank(sweep, path), failures)

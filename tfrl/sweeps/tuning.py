@@ -5,10 +5,8 @@ thrown away: a sweep resumes from sweep.json and the run folders alone.
 """
 
 import collections
-import contextlib
 import os
 import shutil
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +16,7 @@ import keras
 from ray import tune
 
 from tfrl.errors import Interrupted, TfrlError
+from tfrl.runtime import signals
 from tfrl.sweeps import search
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import TrialOutcome
@@ -36,12 +35,6 @@ _TUNE_SWITCHES = {
     # With the newer output, verbose=0 still prints.
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-
-
-class SweepStopped(Interrupted):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(0, signal_number)
-        self.args = ("Stopped. Each trial keeps its last checkpoint.",)
 
 
 class Worker(tune.Trainable):
@@ -121,12 +114,12 @@ class StopOnSignal(tune.Callback):
     def __init__(self) -> None:
         self._signal = 0
 
-    def note(self, number: int, frame: Any) -> None:
+    def note(self, number: int) -> None:
         self._signal = number
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         if self._signal:
-            raise SweepStopped(self._signal)
+            signals.abandon(self._signal)
 
 
 def run_trials(
@@ -159,9 +152,9 @@ def run_trials(
             verbose=0,
         ),
     )
-    with contextlib.ExitStack() as stack:
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            stack.callback(signal.signal, number, signal.signal(number, stopper.note))
-        tuner.fit()
+    try:
+        with signals.handled(signals.heeded(), stopper.note):
+            tuner.fit()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     return dispatcher.failures
