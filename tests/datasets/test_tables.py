@@ -1,5 +1,6 @@
 import types
 
+import gymnasium
 import h5py
 import numpy as np
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from tfrl.datasets.formats.files import read_table
 from tfrl.datasets.loading import load_dataset
+from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 
 CLEAN = "obs,action,reward,done\n1234.5,0,-0.25,false\n2.125,1,3,true\n"
@@ -150,3 +152,68 @@ def test_missing_and_damaged_files(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(InputError, match=r"cannot read|not a table"):
         load_dataset(tmp_path / name)
+
+
+def batches(last="", observation="{}.5"):
+    rows = (f"{observation.format(20 + k)},{k}.5,{k + 1},{'AB'[k // 3]}" for k in range(6))
+    return f"obs,action,reward,episode {' '.join(rows)} {last}"
+
+
+@pytest.mark.parametrize(
+    ("last", "rows"),
+    [
+        ("138,18,21,Total", 6),
+        ("23,3,3.5,Average", 6),
+        (",,21,Total", 6),
+        ("138,18,21,Total 23,3,3.5,Mean", 6),
+        ("138,18,21,Summe", 6),
+        ("26.5,0.5,7,total", 7),
+        ("26.5,0.5,7,total 164.5,18.5,28,total", 8),
+    ],
+)
+def test_a_summary_is_told_from_an_episode_of_that_name(tmp_path, last, rows):
+    (tmp_path / "log.csv").write_text(batches(last).replace(" ", "\n"))
+    assert len(read_table(tmp_path / "log.csv", bool).numbers("reward")) == rows
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["tensor({})", "np.float64({}.5)", "array([{}.5])", "EUR\xa0{}", "US${}", "T={}.5"],
+)
+def test_a_wrapped_number_is_no_label(csv, form):
+    with pytest.raises(InputError, match=r"'obs', row 2: '.*20.*' is not a number"):
+        csv(batches(observation=form))
+
+
+@pytest.mark.parametrize("form", ["sku{}", "zone\xa0{}", "v1.{}", "Pump({})"])
+def test_a_label_may_hold_a_number(csv, form):
+    assert csv(batches(observation=form)).observation_space.n == 6
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("obs,action,episode 1,0,EU 2,1,NA", "'episode', row 3: .*'NA' marks a gap"),
+        ("obs,action,episode EU,0,1 NA,1,1", "'obs', row 3: .*'NA' marks a gap"),
+        ("obs,action,step 1,0,23:00 2,1,00:00", "'23:00' .*needs its date"),
+    ],
+)
+def test_a_cell_that_looks_right_is_refused_with_the_cause(csv, rows, message):
+    with pytest.raises(InputError, match=message):
+        csv(rows)
+
+
+def test_env_takes_what_fit_takes(csv):
+    def make():
+        return gymnasium.make("MountainCar-v0", max_episode_steps=2)
+
+    rows = "obs_0,obs_1,action,reward,done 0,0,1,1,1 0,0,1,1,0 0,0,1,1,1 0,0,1,1,1"
+    expected = csv(rows, env=make())
+    config = EnvConfig("MountainCar-v0", max_episode_steps=2)
+    for env in (make, config, gymnasium.vector.SyncVectorEnv([make] * 2)):
+        log = csv(rows, env=env)
+        assert log.observation_space == expected.observation_space
+        assert log.terminated.tolist() == expected.terminated.tolist() == [True, False, True]
+    assert csv(rows, env=type(make().unwrapped)).action_space.n == 3
+    with pytest.raises(InputError, match="Expected a Gymnasium id"):
+        csv(rows, env=3)

@@ -16,8 +16,9 @@ from tfrl.datasets.table.roles import is_wanted, parse_columns
 from tfrl.datasets.table.spaces import AGENT, ActionRange, LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.datasets.table.transitions import load_table
-from tfrl.envs.config import EnvConfig, time_limit_of
+from tfrl.envs.config import time_limit_of
 from tfrl.envs.layers import action_space_of
+from tfrl.envs.making import Env, as_config, is_live, spaces_of
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.leaves import leaves
@@ -28,7 +29,7 @@ def load_dataset(
     path: str | os.PathLike[str] | pd.DataFrame,
     *,
     columns: str | Mapping[str, str | Sequence[str]] | None = None,
-    env: str | gymnasium.Env | Spaces | None = None,
+    env: Env | Spaces | None = None,
     max_episode_steps: int | None = None,
     action_type: str | None = None,
     action_range: ActionRange | None = None,
@@ -45,8 +46,8 @@ def load_dataset(
         columns: the columns for roles whose names tfrl does not know, as a mapping or as
             "observations=temp+flow,actions=valve,episode=batch". * is a wildcard, and "step="
             gives a role no column.
-        env: an environment or its id, which gives the spaces and the time limit, or an agent's
-            `spaces`.
+        env: an environment in any form that `fit` takes, which gives the spaces and the time limit,
+            or an agent's `spaces`.
         max_episode_steps: the log's time limit, which tells a termination from a time-out where
             no column does. It overrides the environment's.
         action_type: "discrete" or "continuous", where the file cannot tell.
@@ -75,14 +76,14 @@ def load_dataset(
             known_columns=env.columns,
         )
     elif env is not None:
-        with EnvConfig(env).make() if isinstance(env, str) else contextlib.nullcontext(env) as made:
-            leaves(actions := action_space_of(made), role="action")
-            options = dataclasses.replace(
-                options,
-                observation_space=made.observation_space,
-                action_space=actions,
-                time_limit=max_episode_steps or time_limit_of(made),
-            )
+        observations, actions, limit = _spaces_and_limit(env)
+        leaves(actions, role="action")
+        options = dataclasses.replace(
+            options,
+            observation_space=observations,
+            action_space=actions,
+            time_limit=max_episode_steps or limit,
+        )
     if action_labels is not None:
         options = _with_labels(options, action_labels)
 
@@ -99,6 +100,19 @@ def load_dataset(
         return minari.read_minari(folder, options)
     wanted = functools.cache(functools.partial(is_wanted, patterns=patterns))
     return load_table(files.read_table(location, wanted, encoding), patterns, options)
+
+
+def _spaces_and_limit(env: Env) -> tuple[gymnasium.Space, gymnasium.Space, int | None]:
+    """One copy's observation space, action space and time limit."""
+    with contextlib.ExitStack() as ours:
+        made = env if is_live(env) else as_config(env).make()
+        if made is not env:
+            ours.callback(made.close)
+        if not isinstance(made, gymnasium.vector.VectorEnv):
+            return made.observation_space, action_space_of(made), time_limit_of(made)
+        limit = time_limit_of(getattr(made.unwrapped, "envs", [made])[0])
+    spaces = spaces_of(env)
+    return spaces.observation, spaces.action, limit
 
 
 def _with_labels(options: LoadOptions, given: str | Sequence[str]) -> LoadOptions:

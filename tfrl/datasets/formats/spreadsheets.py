@@ -14,7 +14,7 @@ import functools
 import itertools
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ from tfrl.datasets.table.table import NAME_THE_ENCODING, LazyColumn, Part, check
 from tfrl.errors import InputError
 
 IsWanted = Callable[[str], bool]
+_Parse = Callable[[pa.Array], np.ndarray]
 
 # Semicolons first: in a file of one column, a comma can only be part of a number.
 _DELIMITERS = ";,\t|"
@@ -198,18 +199,40 @@ def _as_part(
     return Part(source, len(rows), columns, metadata, row_numbers=rows, parse=parse, notes=notes)
 
 
-def _summary_label(table: pa.Table, parse: Callable[[pa.Array], np.ndarray]) -> str | None:
-    """The last row's label, if it is a word such as Total or the row holds the columns' sums."""
-    cells = [(column, column[-1].as_py().strip()) for column in table]
-    (labels, label), *others = [(column, cell) for column, cell in cells if cell] or cells
-    if not _WORD.match(label) or pc.index(labels, labels[-1]).as_py() < len(table) - 1:
+def _summary_label(table: pa.Table, parse: _Parse) -> str | None:
+    """The last row's label, if that row sums up the others. No other row may have the label."""
+    cells = [(column, cell) for column in table if (cell := column[-1].as_py().strip())]
+    labels = [
+        cell
+        for column, cell in cells
+        if _WORD.match(cell) and pc.index(column, column[-1]).as_py() == len(table) - 1
+    ]
+    columns = _varying_numbers([column for column, _ in cells], parse)
+    if label := next(filter(_SUMMARY.fullmatch, labels), None):
+        if label == cells[0][1]:
+            return label
+        # Further right the word may be a category, so the numbers must bear it out.
+        agree = list(map(_ends_in_sum_or_mean, columns))
+        return label if 2 * sum(agree) >= len(agree) > 0 else None
+    if not labels or len(table) <= 3:
         return None
-    if _SUMMARY.fullmatch(label):
-        return label
-    has_sums = False
-    for column, _ in others:
+    are_sums = (np.allclose(each[-1], np.nansum(each[:-1], axis=0), rtol=1e-3) for each in columns)
+    return labels[0] if next(are_sums, False) and all(are_sums) else None
+
+
+def _varying_numbers(columns: Iterable[pa.ChunkedArray], parse: _Parse) -> Iterator[np.ndarray]:
+    for column in columns:
         with contextlib.suppress(CellError):
-            values = parse(column.combine_chunks())
-            if not (has_sums := np.allclose(values[-1], np.nansum(values[:-1], axis=0), rtol=1e-3)):
-                break
-    return label if has_sums and len(table) > 3 else None
+            if ((values := parse(column.combine_chunks())) != values[-1]).any():
+                yield values
+
+
+def _ends_in_sum_or_mean(values: np.ndarray) -> bool:
+    """Allows for rounding, and for up to two other summary rows just above the last."""
+    above = (np.ma.masked_invalid(values[:-closing]) for closing in (1, 2, 3))
+    return any(
+        np.allclose(values[-1], summary, rtol=1e-3, atol=rows.std() / 10)
+        for rows in above
+        if rows.count()
+        for summary in (rows.sum(axis=0), rows.mean(axis=0))
+    )

@@ -16,6 +16,15 @@ from tfrl.datasets.table.table import Table
 from tfrl.errors import InputError, argument
 
 _MOST_LABELS = 1000
+_STARTS_AS_A_NUMBER = r"^[^\pL\d]*\d|^[\[(#]"
+# A number as Python prints it, such as tensor(3) or np.float64(2.5), or after its currency.
+_WRAPPED_NUMBER = (
+    r"(?i)^<?(\w+\.)*(\w*tensor|\w*array|(b?float|u?int)\d*|decimal|fraction)[(:].*\d"
+    r"|^(\pL{1,3}\p{Sc}|eur|usd|gbp|jpy|chf|cny|inr|cad|aud|sek|dkk|nok)\.? ?-?[\d.,]+$"
+)
+_FRACTION = r"^\D*[^\pL\d]\d+[.,]\d+([^.\d]|$)"
+# A few texts such as "engine 1.6" are labels. More than this many are measurements.
+_MOST_LABELS_WITH_FRACTIONS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,13 +121,19 @@ class RoleColumns:
         return role in roles.PROBABILITY_ROLES
 
     def _words(self, name: str) -> pa.DictionaryArray | None:
-        """A column's text, unless a cell starts as a number does: a typo must not make labels."""
+        """A column's text, unless it holds numbers: a typo or a unit must not make labels."""
         try:
             text = self.table.text(name)
         except InputError:
             return None
-        numeric = matches(text.dictionary, r"^[^\pL\d]*\d|^[\[(#]")
-        return text if len(numeric) and not numeric.any() else None
+        labels = text.dictionary
+        if not len(labels) or matches(labels, _STARTS_AS_A_NUMBER).any():
+            return None
+        if {each.casefold() for each in labels[:_MOST_LABELS].to_pylist()} <= self.options.labels:
+            return text
+        most = min(_MOST_LABELS_WITH_FRACTIONS, max(len(text) / 2, 2))
+        is_measured = matches(labels, _FRACTION).sum() > most
+        return None if is_measured or matches(labels, _WRAPPED_NUMBER).any() else text
 
     def _as_labels(self, name: str, text: pa.DictionaryArray) -> Column:
         if len(text.dictionary) > _MOST_LABELS:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -70,6 +71,11 @@ class Part:
             raise self.cell_error(name, *error.args) from error
 
     def cell_error(self, name: str, index: int | np.integer, problem: str) -> InputError:
+        if problem.startswith("the value is missing"):
+            with contextlib.suppress(InputError):  # `name` may stand for several columns.
+                cell = self.read(name, lambda values: values[index:][:1].tolist())[0]
+                if isinstance(cell, str) and cell.strip():
+                    problem += f", since {cell!r} marks a gap; if that is a name, respell it"
         row = f"{index} (from 0)" if self.row_numbers is None else self.row_numbers[index]
         return InputError(f"{self.source}, column {name!r}, row {row}: {problem}")
 
@@ -145,8 +151,11 @@ class Table:
         """A column of numbers, or else of dates, with NaN for missing values."""
         try:
             return self.numbers(name).astype(np.float64)
-        except InputError:
+        except InputError as error:
             if np.isnan(seconds := self.dates(name)).all():
+                if re.search(r"\d:\d\d.*is not a number$", str(error)):
+                    hint = "a time of day needs its date, as in 2024-01-31 23:00"
+                    raise InputError(f"{error} or a date; {hint}") from error
                 raise
         text = self.text(name)
         if (wrong := np.isnan(seconds) & np.asarray(text.is_valid())).any():
