@@ -48,7 +48,9 @@ class A2C(OnPolicyAgent):
         with tf.GradientTape(persistent=True) as tape:
             policy, critic_loss = self.policy_and_critic_loss(batch)
             predictions, actor_logs = self.actor.loss_of(policy, targets, batch.weights)
-        self.actor.track((batch.policy_inputs, targets, batch.weights), predictions, actor_logs)
+        self.actor.update_metrics(
+            (batch.policy_inputs, targets, batch.weights), predictions, actor_logs
+        )
 
         def step_actor() -> None:
             descend([self.actor], tape, actor_logs["loss"])

@@ -32,8 +32,9 @@ class CQLConfig(DQNConfig):
 class CQL(OfflineAgent):
     """Q-learning that lowers the values of actions which the log did not take.
 
-    The critic minimises Huber(Q(s, a) - r - gamma (1 - terminated) Q'(s', a')) for the best a',
-    plus alpha (log sum_b exp Q(s, b) - Q(s, a)), where a is the logged action.
+    The critic minimises Huber(Q(s, a) - r - gamma (1 - terminated) Q'(s', a')), plus
+    alpha (log sum_b exp Q(s, b) - Q(s, a)), where a is the logged action and Q' the target critic.
+    With `double`, a' is the best action by Q, as in double Q-learning, and otherwise by Q'.
 
     Kumar et al. 2020, "Conservative Q-Learning for Offline Reinforcement Learning".
     """
@@ -47,7 +48,7 @@ class CQL(OfflineAgent):
         require_discrete(self, spaces, instead="IQL")
 
     def build_networks(self) -> list[Network]:
-        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
+        self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
         self.critic.compile(loss=self.config.huber_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
@@ -55,20 +56,22 @@ class CQL(OfflineAgent):
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        return self.acting.decide(observation)
+        return self.epsilon_greedy.decide(observation)
 
     @property
     def exploration_size(self) -> int:
-        return self.acting.state_size
+        return self.epsilon_greedy.state_size
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        return self.acting.explore(self.acting.q_values(observation), observation, state, seeds)
+        return self.epsilon_greedy.explore(
+            self.epsilon_greedy.q_values(observation), observation, state, seeds
+        )
 
     def next_values(self, observation: Observation) -> tf.Tensor:
         """The target's value of the best action, which in double Q-learning the critic picks."""
         values = self.target_critic.of_every_choice(self.states(observation))
-        by = self.acting.q_values(observation) if self.config.double else None
-        return self.acting.best_value(values, observation, by)
+        ranking = self.epsilon_greedy.q_values(observation) if self.config.double else None
+        return self.epsilon_greedy.best_value(values, observation, ranking)
 
     def train_step(self, batch: Transitions) -> Logs:
         config, critic = self.config, self.critic
@@ -85,7 +88,7 @@ class CQL(OfflineAgent):
             penalty = statistics.mean(penalties, batch.weight)
             loss = logs["loss"] + self.current("alpha") * penalty
         descend([critic], tape, loss)
-        critic.track(((states, taken), targets, batch.weight), values, logs)
+        critic.update_metrics(((states, taken), targets, batch.weight), values, logs)
 
         control.every(
             config.target_interval,

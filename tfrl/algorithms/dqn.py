@@ -66,7 +66,7 @@ class DQN(OffPolicyAgent):
         require_discrete(self, spaces)
 
     def build_networks(self) -> list[Network]:
-        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
+        self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
         self.critic.compile(loss=self.config.huber_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
@@ -74,20 +74,22 @@ class DQN(OffPolicyAgent):
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        return self.acting.decide(observation)
+        return self.epsilon_greedy.decide(observation)
 
     @property
     def exploration_size(self) -> int:
-        return self.acting.state_size
+        return self.epsilon_greedy.state_size
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        return self.acting.explore(self.acting.q_values(observation), observation, state, seeds)
+        return self.epsilon_greedy.explore(
+            self.epsilon_greedy.q_values(observation), observation, state, seeds
+        )
 
     def next_values(self, observation: Observation) -> tf.Tensor:
         """The target's value of the best action, which in double Q-learning the critic picks."""
         values = self.target_critic.of_every_choice(self.states(observation))
-        by = self.acting.q_values(observation) if self.config.double else None
-        return self.acting.best_value(values, observation, by)
+        ranking = self.epsilon_greedy.q_values(observation) if self.config.double else None
+        return self.epsilon_greedy.best_value(values, observation, ranking)
 
     def train_step(self, batch: Transitions) -> Logs:
         config, next_values = self.config, self.next_values(batch.next_observation)
@@ -97,4 +99,8 @@ class DQN(OffPolicyAgent):
             self.clock.updates + 1,
             lambda: self.target_critic.follow(self.critic, config.tau),
         )
-        return {**logs, "next_value": tf.reduce_mean(next_values), "epsilon": self.acting.epsilon()}
+        return {
+            **logs,
+            "next_value": tf.reduce_mean(next_values),
+            "epsilon": self.epsilon_greedy.epsilon(),
+        }

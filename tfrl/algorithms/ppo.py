@@ -80,12 +80,14 @@ class PPO(OnPolicyAgent):
 
     def _minibatches(self, rollout: Experience) -> Minibatches[AdvantageBatch]:
         config, rows = self.config, self.with_advantages(rollout)
+        # The other extras are RNN states, which `rows` already holds as each sequence's first.
         rows = rows._replace(extras={"log_probability": rows.extras["log_probability"]})
         if not config.memory_units:
             return Minibatches(rows, self.seeds.next(), config.batch_size, config.update_epochs)
         # An RNN needs each environment's steps in order, so whole environments are shuffled.
-        size, groups = max(config.batch_size // config.rollout_steps, 1), rollout.reward.shape[1]
-        return Minibatches(rows, self.seeds.next(), size, config.update_epochs, groups)
+        envs = rollout.reward.shape[1]
+        envs_a_batch = max(config.batch_size // config.rollout_steps, 1)
+        return Minibatches(rows, self.seeds.next(), envs_a_batch, config.update_epochs, groups=envs)
 
     def _learn(self, batch: AdvantageBatch) -> Logs:
         """One gradient step, on one minibatch."""

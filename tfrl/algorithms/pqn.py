@@ -62,22 +62,24 @@ class PQN(Agent):
         require_discrete(self, spaces)
 
     def build_networks(self) -> list[Network]:
-        self.critic, self.acting = make_critic(self), EpsilonGreedy(self)
+        self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
         return [self.critic]
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        return self.acting.decide(observation)
+        return self.epsilon_greedy.decide(observation)
 
     @property
     def exploration_size(self) -> int:
-        return self.acting.state_size
+        return self.epsilon_greedy.state_size
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        values = self.acting.q_values(observation)
-        decision = self.acting.explore(values, observation, state, seeds)
-        return decision._replace(extras={"value": self.acting.best_value(values, observation)})
+        values = self.epsilon_greedy.q_values(observation)
+        decision = self.epsilon_greedy.explore(values, observation, state, seeds)
+        return decision._replace(
+            extras={"value": self.epsilon_greedy.best_value(values, observation)}
+        )
 
     def estimate_q(
         self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
@@ -85,7 +87,9 @@ class PQN(Agent):
         return self.critic.mean((self.states(observation), self.spaces.actions.encode(actions)))
 
     def estimate_value(self, observation: Observation, state: tf.Tensor | None) -> tf.Tensor:
-        return self.acting.best_value(self.acting.q_values(observation), observation)
+        return self.epsilon_greedy.best_value(
+            self.epsilon_greedy.q_values(observation), observation
+        )
 
     def next_values(self, rollout: Experience) -> tf.Tensor:
         """max Q(s', a) at each step that did not terminate, [T, N]."""
@@ -127,4 +131,8 @@ class PQN(Agent):
             batches.count, lambda index: self.critic.train_step(batches[index])["loss"]
         )
         mean_target = statistics.mean(targets, weights)
-        return {"critic_loss": loss, "mean_target": mean_target, "epsilon": self.acting.epsilon()}
+        return {
+            "critic_loss": loss,
+            "mean_target": mean_target,
+            "epsilon": self.epsilon_greedy.epsilon(),
+        }

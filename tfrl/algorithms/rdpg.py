@@ -78,9 +78,10 @@ class RDPG(OffPolicyAgent):
 
     def build_networks(self) -> list[Network]:
         config, self.noise = self.config, ActionNoise(self)
-        self.form = _FORMS[config.form](self)
-        actor, critic = self.form.architectures()
-        states, actions = self.form.as_first_step(*self.example())
+        # How observations reach the networks: as a history, or as a window on a series.
+        self.reader = _FORMS[config.form](self)
+        actor, critic = self.reader.architectures()
+        states, actions = self.reader.as_first_step(*self.example())
         self.actor = Actor(
             self.spaces.action,
             head="deterministic",
@@ -97,17 +98,17 @@ class RDPG(OffPolicyAgent):
         return [self.actor, self.critic]
 
     def states(self, observation: Observation) -> States:
-        return self.form.states(observation)
+        return self.reader.states(observation)
 
     @property
     def state_size(self) -> int:
-        return self.form.state_size
+        return self.reader.state_size
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
     ) -> Decision:
-        outputs, hidden = self.form.act(observation, state)
-        action = self.form.to_action(observation, outputs)
+        outputs, hidden = self.reader.act(observation, state)
+        action = self.reader.to_action(observation, outputs)
         return Decision(action, tf.concat([hidden, action], axis=-1) if self.state_size else None)
 
     @property
@@ -116,12 +117,12 @@ class RDPG(OffPolicyAgent):
         return self.state_size + self.spaces.actions.size
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        state, drawn = tf.split(state, [self.state_size, self.spaces.actions.size], axis=-1)
-        outputs, hidden = self.form.act(observation, state)
-        outputs, drawn = self.noise.added_to(outputs, drawn, seeds)
-        action = self.form.to_action(observation, outputs)
+        state, last_noise = tf.split(state, [self.state_size, self.spaces.actions.size], axis=-1)
+        outputs, hidden = self.reader.act(observation, state)
+        outputs, noise = self.noise.added_to(outputs, last_noise, seeds)
+        action = self.reader.to_action(observation, outputs)
         # The history holds the action that was taken, and not the one that the actor chose.
-        state = tf.concat([hidden, action, drawn], axis=-1) if self.state_size else drawn
+        state = tf.concat([hidden, action, noise], axis=-1) if self.state_size else noise
         return Decision(action, state)
 
     def estimate_q(
@@ -132,8 +133,8 @@ class RDPG(OffPolicyAgent):
                 "RDPG's state holds its actor's memory and not its critic's, so it gives values "
                 "only at an episode's start, with no `state`."
             )
-        actions = self.form.from_action(observation, actions)
-        inputs = self.form.as_first_step(self.states(observation), actions)
+        actions = self.reader.from_action(observation, actions)
+        inputs = self.reader.as_first_step(self.states(observation), actions)
         return tf.reshape(self.critic.mean(inputs), [-1])
 
     def next_values(self, next_states: States) -> tf.Tensor:
@@ -141,8 +142,9 @@ class RDPG(OffPolicyAgent):
         return self.target_critic.lowest((next_states, actions))
 
     def train_step(self, batch: Any) -> Logs:
-        config, (history, steps, next_history) = self.config, self.form.unpack(batch)
-        # In a sequence, `next_history` has one step more, whose first value no target needs.
+        config, (history, steps, next_history) = self.config, self.reader.unpack(batch)
+        # A sequence's `next_history` starts at its first observation, to warm the memory, so it
+        # gives T + 1 values, and the targets need the last T. For windows this keeps every row.
         next_values = self.next_values(next_history)[..., -steps.reward.shape[-1] :]
         logs = self.step_critic(history, steps, next_values)
 

@@ -97,7 +97,7 @@ def _play(layer: Any, earlier: int) -> dict[str, np.ndarray]:
     actions.seed(0)
     action, changes = actions.sample(), isinstance(layer, _TRANSFORMS)
     for script, steps in ((earlier, _EARLIER_STEPS), (0, _LATER_STEPS)):
-        # How much noise the earlier episode drew is no statistic.
+        # Reset the wrapper's random generators, or their progress would pass for a statistic.
         noise = {name: each for name, each in vars(layer).items() if isinstance(each, _GENERATORS)}
         vars(clone).update(copy.deepcopy(noise))
         stand_in.follow(script)
@@ -149,7 +149,7 @@ class _Scripted:
         self.observation_space.seed(script)
         rewards = np.random.default_rng(script).uniform(2, 5, (3, *self._shape)) * 3**script
         turns = [(self.observation_space.sample(), reward) for reward in rewards]
-        # It runs out, in case a wrapper steps until something happens.
+        # The script is finite, so a wrapper that steps until some event raises and does not hang.
         self._turns = itertools.islice(itertools.cycle(turns), 2000)
 
     def reset(self, *, seed: int | None = None, options: Nested = None) -> tuple[Nested, dict]:

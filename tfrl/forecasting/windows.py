@@ -69,7 +69,7 @@ class RelativeWindow(Window):
 
     def states(self, observation: Observation) -> States:
         windows = observation["observation"]
-        # Times four gives the inputs about unit variance.
+        # On this scale a window's values spread by about 1/4, and networks learn best near 1.
         return 4 * WindowScale(windows).to_relative(windows)
 
     def to_action(self, observation: Observation, outputs: tf.Tensor) -> tf.Tensor:

@@ -88,11 +88,11 @@ class Network(keras.Model):
             training = self.learns_in_training_mode
             predictions, logs = self.batch_loss(inputs, targets, weights, training)
         descend([self], tape, logs["loss"])
-        return predictions, self.track(data, predictions, logs)
+        return predictions, self.update_metrics(data, predictions, logs)
 
     def test_step(self, data: Any) -> Logs:
         inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
-        return self.track(data, *self.batch_loss(inputs, targets, weights, training=False))
+        return self.update_metrics(data, *self.batch_loss(inputs, targets, weights, training=False))
 
     def minimize(self, objective: Callable[[], Logs]) -> Logs:
         """Step down `objective()["loss"]`. Other networks that it calls are left as they are."""
@@ -111,7 +111,7 @@ class Network(keras.Model):
             )
         return objective + penalty(self)
 
-    def track(self, data: Any, predictions: tf.Tensor, logs: Logs) -> Logs:
+    def update_metrics(self, data: Any, predictions: tf.Tensor, logs: Logs) -> Logs:
         """Update the Keras metrics with one batch."""
         inputs, targets, weights = keras.utils.unpack_x_y_sample_weight(data)
         if self.compiled_by_user and not tf.executing_eagerly():

@@ -27,6 +27,7 @@ def fusing() -> Iterator[None]:
 
 
 def is_fusing() -> bool:
+    """Whether this graph runs outside XLA but for its `fused` steps, as a CNN's does on a CPU."""
     return _FUSING.get()
 
 

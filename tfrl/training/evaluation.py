@@ -23,7 +23,7 @@ VALIDATION_SEED = 1_000_000
 # Where an environment has no time limit of its own.
 LONGEST_EPISODE = 10_000
 MOST_ENVS = 25
-# Of classic control, whose copies cost no memory, and step faster than a policy answers.
+# Classic control tasks take little memory and step faster than a policy call, so more run at once.
 _MOST_SMALL_ENVS = 128
 _MOST_ATTEMPTS = 5
 

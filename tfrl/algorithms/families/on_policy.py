@@ -147,13 +147,15 @@ class OnPolicyAgent(Agent):
             steps.extras[name] if self._memories else None for name in ("state", "next_state")
         )
         values = tf.reshape(self.estimate_value(steps.observation, state), shape)
+        # One XLA program needs fixed shapes, so there the critic runs on every next observation.
         if self._memories or not control.is_fusing():
             return values, tf.reshape(
                 self.estimate_value(steps.next_observation, next_state), shape
             )
-        # Mostly V(s') is the next step's V(s). Outside XLA a batch may have any size, so the
-        # critic runs only on the rest.
-        follows = tf.concat([(rollout.valid & ~rollout.ended)[:-1], rollout.ended[:1] & False], 0)
+        # V(s') is the next step's V(s), except where an episode or the rollout ends. The critic
+        # runs again only on those rows.
+        goes_on = rollout.valid & ~rollout.ended
+        follows = tf.concat([goes_on[:-1], tf.zeros_like(goes_on[-1:])], axis=0)
         new = tf.where(tf.reshape(~follows, [-1]))
         known = tf.reshape(tf.roll(values, -1, axis=0), [-1])
         fresh = self.estimate_value(control.take(steps.next_observation, new[:, 0]), None)
@@ -225,7 +227,7 @@ class OnPolicyAgent(Agent):
         else:
             values = critic(batch.states, training=critic.learns_in_training_mode)
         _, logs = critic.loss_of(values, batch.returns, batch.weights)
-        critic.track((batch.states, batch.returns, batch.weights), values, logs)
+        critic.update_metrics((batch.states, batch.returns, batch.weights), values, logs)
         return policy, logs["loss"]
 
     # BatchNormalization's statistics, in the networks that learn in inference mode.

@@ -64,10 +64,10 @@ class EpsilonGreedy:
         return tf.argmax(values, axis=-1)[:, None]
 
     def best_value(
-        self, values: tf.Tensor, observation: Observation, by: tf.Tensor | None = None
+        self, values: tf.Tensor, observation: Observation, ranking: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """`values` at the allowed action that is best by them, or by the values `by`: [B]."""
-        best = self.best_choice(values if by is None else by, observation)
+        """`values` at the allowed action that is best by `ranking`, or else by them: [B]."""
+        best = self.best_choice(values if ranking is None else ranking, observation)
         return tf.reduce_sum(self._agent.spaces.actions.encode(best) * values, axis=-1)
 
     def decide(self, observation: Observation) -> Decision:
