@@ -63,6 +63,10 @@ class Option:
     at_most: float = math.inf
     choices: tuple[str, ...] = ()
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return float(max(self.at_least, self.above)), float(self.at_most)
+
     def check(self, name: str, kind: Any, value: Any) -> Any:
         """`value` as a plain value of the type `kind`, or an error that says what is wrong."""
         plain, *others = alternatives(kind)

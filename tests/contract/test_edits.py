@@ -294,8 +294,8 @@ def test_exploration_that_is_asked_for_starts_at_its_beginning():
     for agent in (asked, plain):
         agent.init_from(earlier)
         agent.clock.steps.assign_add(1000)
-    assert float(asked.acting.epsilon()) == pytest.approx((0.5 + 0.05) / 2)
-    assert float(plain.acting.epsilon()) == pytest.approx(1 - 0.95 * 3048 / 20_000)
+    assert float(asked.epsilon_greedy.epsilon()) == pytest.approx((0.5 + 0.05) / 2)
+    assert float(plain.epsilon_greedy.epsilon()) == pytest.approx(1 - 0.95 * 3048 / 20_000)
 
 
 @pytest.mark.parametrize(
@@ -305,3 +305,20 @@ def test_a_rate_decays_by_steps_however_few_the_updates(algo, settings):
     agent = small(algo, "eager", learning_rate=0.1, decay_steps=32, **settings)
     agent.fit(tfrl.EnvConfig(Pays, max_episode_steps=4), steps=16, verbose=0)
     assert float(agent.optimizer.learning_rate) == pytest.approx(0.0505)
+
+
+def test_a_schedule_stays_within_its_settings_bounds():
+    decay, env = keras.optimizers.schedules.PolynomialDecay, Match()
+    agent = small("ppo", clip_ratio=decay(0.2, 64, -0.2), update_epochs=1)
+    with pytest.raises(tfrl.InputError, match=r"`clip_ratio` must stay from 0 .*step 34"):
+        agent.fit(env, steps=64, verbose=0)
+    assert int(agent.clock.steps) == 0
+    with pytest.raises(tfrl.InputError, match=r"`gae_lambda` must stay from 0 to 1, .* 5 at"):
+        agent.configure(gae_lambda=decay(5.0, 4, 5.0))
+    rising = at_epoch_end(lambda: agent.configure(gae_lambda=decay(0.5, 4, 2.0)))
+    with pytest.raises(tfrl.InputError, match="`gae_lambda` must stay"):
+        agent.fit(env, steps=32, epochs=2, callbacks=rising, verbose=0)
+    agent.clock.steps.assign(64)
+    assert agent.current("clip_ratio") == 0
+    with pytest.raises(tfrl.InputError, match=r"not 'gamma'. Read .* from `config`"):
+        agent.current("gamma")

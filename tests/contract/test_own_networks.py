@@ -516,5 +516,5 @@ def test_a_critic_reads_a_key_that_the_actor_does_not(algo, settings):
 def test_keys_that_cannot_work_are_refused():
     with pytest.raises(tfrl.InputError, match="cannot share a body"):
         with_a_blind_actor("ppo", trunk_units=(4,)).build(Strict(PARTS))
-    with pytest.raises(tfrl.InputError, match="reads one or more of"):
+    with pytest.raises(tfrl.InputError, match=r"^`observation_keys` must give the actor"):
         with_a_blind_actor("ppo").build(Strict())

@@ -150,3 +150,12 @@ def test_a_head_and_a_torso_learn_and_are_copied_and_saved(make, first_output, t
 def test_a_head_that_does_not_fit_is_refused(make, message):
     with pytest.raises(tfrl.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("loss", ["huber", "mse", "MeanAbsoluteError", keras.losses.LogCosh()])
+def test_a_categorical_critic_refuses_a_loss_for_returns(loss):
+    critic = tfrl.Critic(head=tfrl.CategoricalValueHead(-2, 2, 5))
+    with pytest.raises(tfrl.InputError, match="a loss for returns"):
+        critic.compile(loss=loss)
+    critic.compile(loss="kl_divergence")
+    assert critic.loss == "kl_divergence"

@@ -211,3 +211,11 @@ def test_a_full_disk_is_named_and_leaves_no_file(tmp_path):
 )
 def test_no_message_shows_a_urls_secrets(text, shown):
     assert without_secrets(text) == str(tfrl.InputError(text)) == shown
+
+
+def test_a_holdout_that_can_give_no_estimate_is_refused(refusal):
+    rows = "".join(f"{k},{k % 2},{k // 2}\n" for k in range(12))
+    Path("log.csv").write_text(f"obs,action,episode\n{rows}")
+    said = refusal("train", "--algo=bc", "--dataset=log.csv", "--holdout=0.3", "--steps=2")
+    assert "no rewards" in said
+    assert "--holdout" in said

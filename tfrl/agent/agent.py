@@ -107,6 +107,7 @@ class Agent(Algorithm):
                 f"The optimizer that compile was given takes the place of `{min(overridden)}`. "
                 "Give compile another."
             )
+        self.clock.check_schedules(config, self.clock.last_step)
         if self.built and adjusting.adjust(self, config, settings.keys()):
             self.trainer.forget_graphs()
         self._given |= set(settings)

@@ -67,6 +67,11 @@ class NetworkFactory:
         A user's body takes the hidden layers' place, unless something joins after the body.
         """
         config, own, keys = self._config, self._bodies.get(network), sorted(self._keys_of(network))
+        known = sorted(self._spaces.leaves)
+        if not keys or not set(keys) <= set(known):
+            raise InputError(
+                f"`observation_keys` must give the {network} one or more of {known}, not {keys}."
+            )
         body = self._encoder(keys) if own is None else own
         shared = own if self._trunk is None else self._trunk
         if shared is not None and self._keys_by_body.setdefault(id(shared), keys) != keys:

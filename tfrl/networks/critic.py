@@ -1,5 +1,6 @@
 """The value network."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,13 @@ import tensorflow as tf
 from tfrl.errors import InputError
 from tfrl.networks import bodies
 from tfrl.networks.bodies import States
-from tfrl.networks.heads import NeverPositiveHead, ValueHead
+from tfrl.networks.heads import CategoricalValueHead, NeverPositiveHead, ValueHead
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
 from tfrl.networks.tower import Tower
 from tfrl.ops import statistics
+
+# Keras's losses for regression, by the names that it gives them.
+_REGRESSION_LOSS = re.compile(r"mean_(squared|absolute)_.*|huber(_loss)?|log_cosh")
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -78,6 +82,17 @@ class Critic(Network):
             )
             for member in range(members)
         ]
+
+    def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
+        if isinstance(self.head, CategoricalValueHead):
+            for each in map(keras.losses.get, keras.tree.flatten(loss)):
+                function = getattr(each, "fn", each)
+                if _REGRESSION_LOSS.fullmatch(name := getattr(function, "__name__", "")):
+                    raise InputError(
+                        f"The {self.name} predicts probabilities, by its CategoricalValueHead, and "
+                        f"{name} is a loss for returns. Give it a loss for distributions, or none."
+                    )
+        super().compile(optimizer, loss, **kwargs)
 
     def build(self, input_shape: Any) -> None:
         def zeros(shape: Sequence[int | None]) -> tf.Tensor:

@@ -60,6 +60,9 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say 
             task = recorded_task(plan.run.init_from, trusted=False)
             task = dataclasses.replace(task, spaces=run.agent.spaces)
             task.require_fit(run.loop.envs, states_wrappers=False, training=True)
+        held_out = run.held_out if plan.run.estimate_updates else None
+        if held_out and (reason := obstacle(run.agent, held_out)):
+            raise InputError(f"{reason} Leave out `holdout`, whose episodes would go unused.")
         path = plan.run.run_dir
         folder = RunFolder(path) if path else RunFolder.fresh(Path("runs"), plan.name)
         with folder.held():

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import tensorflow as tf
 
-from tfrl.settings import Adjustable, Config, Schedule
+from tfrl.errors import InputError
+from tfrl.settings import Adjustable, Config, Option, Schedule
+
+_STEPS_CHECKED = 33
+_ROUNDING = 1e-6
 
 
 def _counter(start: int) -> tf.Variable:
@@ -19,12 +24,15 @@ class Clock:
         updates: Calls of `train_step` that have finished.
         held_until: A policy from `init_from` stays as it is until this step. Otherwise it is -1.
         starts: The step at which a setting was given, if that was after the agent's first.
+        last_step: Where the running `fit` call ends. Outside one it is 0.
     """
 
     def __init__(self) -> None:
         self.steps, self.updates, self.held_until = _counter(0), _counter(0), _counter(-1)
         self.starts: dict[str, int] = {}
+        self.last_step = 0
         self._settings: dict[str, Adjustable] = {}
+        self._options: dict[str, Option] = {}
         self._numbers: dict[str, tf.Variable] = {}
 
     @property
@@ -41,16 +49,46 @@ class Clock:
     def take_settings(self, config: Config) -> None:
         """Numbers go into variables, so that a compiled loop sees a new one with no new trace."""
         self._settings = {name: getattr(config, name) for name in config.adjustable()}
+        self._options = {name: config.options()[name][1] for name in self._settings}
         for name, value in self._settings.items():
             if isinstance(value, float):
                 fresh = tf.Variable(value, dtype=tf.float32, trainable=False)
                 self._numbers.setdefault(name, fresh).assign(value)
 
+    def check_schedules(self, config: Config, last_step: int) -> None:
+        """Refuse a schedule that is seen to pass its setting's bounds between now and `last_step`.
+
+        It may reach a bound that a number may not, since decaying to zero is usual.
+        """
+        for name in config.adjustable():
+            if not isinstance(schedule := getattr(config, name), Schedule):
+                continue
+            now, option = int(self.steps), config.options()[name][1]
+            first = int(self.steps_since(name)) if schedule is self._settings[name] else 0
+            last, dtype = first + max(last_step - now, 0), tf.float32
+            if name.endswith("learning_rate"):  # It counts updates, whose number is not known.
+                first, last, dtype = 0, 0, tf.int64
+            for step in np.unique(np.linspace(first, last, _STEPS_CHECKED).round()):
+                value = float(schedule(tf.cast(step, dtype)))
+                low, high = option.bounds
+                if not (np.isfinite(value) and low - _ROUNDING <= value <= high + _ROUNDING):
+                    raise InputError(
+                        f"`{name}` must stay from {low:g} to {high:g}, but its schedule gives "
+                        f"{value:g} at its step {step:,.0f}."
+                    )
+
     def current(self, setting: str) -> tf.Tensor | float:
         """An adjustable setting's value now. Zero is a plain 0.0, so its term can be left out."""
+        if setting not in self._settings:
+            raise InputError(
+                f"`current` takes one of {', '.join(self._settings)}, not {setting!r}. "
+                "Read a setting that is not Adjustable from `config`."
+            )
         value = self._settings[setting]
         if isinstance(value, Schedule):
-            return tf.cast(value(self.steps_since(setting)), tf.float32)
+            # The last rollout may run past the steps that `check_schedules` has seen.
+            scheduled = tf.cast(value(self.steps_since(setting)), tf.float32)
+            return tf.clip_by_value(scheduled, *self._options[setting].bounds)
         return value and tf.convert_to_tensor(self._numbers[setting])
 
     def steps_since(self, *settings: str) -> tf.Tensor:

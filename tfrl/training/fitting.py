@@ -44,6 +44,8 @@ def fitting(
             raise InputError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
 
     resumers = [callback for callback in callbacks if isinstance(callback, Resume)]
+    last_step = int(learner.clock.steps) + int(steps)
+    learner.clock.check_schedules(learner.config, last_step)
     with _undone_on_refusal(learner):
         loop = _open(trainer, source, env, info_metrics)
         if env is not None:
@@ -70,12 +72,14 @@ def fitting(
     validating = [] if env is None else [Validation(play, frequency, users)]
     remembering = keras.callbacks.LambdaCallback(on_train_end=lambda _: trainer.remember())
     try:
+        learner.clock.last_step = last_step
         yield schedule, [schedule, *validating, remembering, *users]
     except BaseException:
         # An environment may have been left in the middle of a rollout.
         trainer.source_is_stale = True
         raise
     finally:
+        learner.clock.last_step = 0
         for resumer in resumers:
             resumer.detach()
 
