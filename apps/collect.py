@@ -20,7 +20,7 @@ from tfrl.settings import Option
 class Settings(EnvSettings, DeviceSettings):
     model: Annotated[str, Option('A .keras file, a SavedModel, a URL, or "random".')] = "random"
     trust: Annotated[bool, Option("Let the model's file name code to import and run.")] = False
-    steps: Annotated[int, Option("Transitions to collect.", 1)] = 10_000
+    steps: Annotated[int, Option("Transitions to collect.", at_least=1)] = 10_000
     out: Annotated[
         str | None,
         Option("A new .npz, .h5, .csv or .parquet file; with no suffix, Minari's folder."),
@@ -28,12 +28,15 @@ class Settings(EnvSettings, DeviceSettings):
     sample: Annotated[bool, Option("Sample actions, in place of the greedy ones.")] = False
     noise: Annotated[
         float,
-        Option("A Gaussian's deviation, with bounds at -1 and 1; or a random choice's chance.", 0),
+        Option(
+            "A Gaussian's deviation, with bounds at -1 and 1; or a random choice's chance.",
+            at_least=0,
+        ),
     ] = 0.0
     random_share: Annotated[
-        float, Option("The share of episodes that are wholly random.", 0, at_most=1)
+        float, Option("The share of episodes that are wholly random.", at_least=0, at_most=1)
     ] = 0.0
-    seed: Annotated[int, Option("Seeds the episodes and the noise.", 0)] = 0
+    seed: Annotated[int, Option("Seeds the episodes and the noise.", at_least=0)] = 0
 
 
 def main(_: list[str]) -> None:

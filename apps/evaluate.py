@@ -27,8 +27,8 @@ from tfrl.training import evaluation
 class Settings(DatasetSettings, DeviceSettings):
     model: Annotated[str | None, Option("A .keras file, a SavedModel, or a server's URL.")] = None
     trust: Annotated[bool, Option("Let the model's file name code to import and run.")] = False
-    episodes: Annotated[int, Option("Episodes to play.", 1)] = 100
-    seed: Annotated[int, Option("The first episode's seed.", 0)] = evaluation.SCORING_SEED
+    episodes: Annotated[int, Option("Episodes to play.", at_least=1)] = 100
+    seed: Annotated[int, Option("The first episode's seed.", at_least=0)] = evaluation.SCORING_SEED
     sample: Annotated[bool, Option("Sample actions, in place of the greedy ones.")] = False
     render: Annotated[bool, Option("Show the episodes on the screen.")] = False
     video: Annotated[
@@ -36,9 +36,12 @@ class Settings(DatasetSettings, DeviceSettings):
     ] = None
     json: Annotated[bool, Option("Print the result as JSON.")] = False
     gamma: Annotated[
-        float | None, Option("With --dataset: the discount, if not the agent's.", 0, at_most=1)
+        float | None,
+        Option("With --dataset: the discount, if not the agent's.", at_least=0, at_most=1),
     ] = None
-    estimate_updates: Annotated[int, Option("With --dataset: updates of the fit.", 1)] = 20_000
+    estimate_updates: Annotated[int, Option("With --dataset: updates of the fit.", at_least=1)] = (
+        20_000
+    )
 
 
 def main(_: list[str]) -> None:

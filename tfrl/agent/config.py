@@ -9,18 +9,20 @@ CRITICS = ("critic", "value")
 
 class AgentConfig(Config):
     seed: Annotated[
-        int, Option("Seeds the weights, the noise and the environments.", 0, at_most=2**63)
+        int, Option("Seeds the weights, the noise and the environments.", at_least=0, at_most=2**63)
     ] = 0
-    gamma: Annotated[float, Option("The discount.", 0, at_most=1)] = 0.99
-    hidden_units: Annotated[Units, Option("The sizes of each network's hidden layers.", 1)] = (
+    gamma: Annotated[float, Option("The discount.", at_least=0, at_most=1)] = 0.99
+    hidden_units: Annotated[
+        Units, Option("The sizes of each network's hidden layers.", at_least=1)
+    ] = (
         64,
         64,
     )
     critic_units: Annotated[
-        Units | None, Option("The critic's hidden layers, if not hidden_units.", 1)
+        Units | None, Option("The critic's hidden layers, if not hidden_units.", at_least=1)
     ] = None
     trunk_units: Annotated[
-        Units, Option("Hidden layers that all networks share, before their own.", 1)
+        Units, Option("Hidden layers that all networks share, before their own.", at_least=1)
     ] = ()
     layer_norm: Annotated[
         bool, Option("Put a LayerNormalization before each hidden layer's activation.")
@@ -46,7 +48,8 @@ class AgentConfig(Config):
         Rate | None, Option("The critic's step size, if not learning_rate.", above=0)
     ] = None
     decay_steps: Annotated[
-        int | None, Option("Steps over which learning rates fall linearly to 1% of their start.", 1)
+        int | None,
+        Option("Steps over which learning rates fall linearly to 1% of their start.", at_least=1),
     ] = None
     max_gradient_norm: Annotated[
         float | None, Option("Clips the norm of each network's gradient.", above=0)
@@ -90,5 +93,8 @@ class ActorSettings(Config):
 class CriticWarmup(Config):
     critic_warmup_steps: Annotated[
         int | None,
-        Option("After init_from, steps in which a fresh critic learns alone, if not automatic.", 0),
+        Option(
+            "After init_from, steps in which a fresh critic learns alone, if not automatic.",
+            at_least=0,
+        ),
     ] = None

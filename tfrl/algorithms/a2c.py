@@ -21,9 +21,14 @@ class A2CConfig(MemorySettings, RolloutConfig):
     max_gradient_norm: float | None = 0.5
     n_step: Annotated[
         int | None,
-        Option("Rewards summed before the critic values the rest, if not to the rollout's end.", 1),
+        Option(
+            "Rewards summed before the critic values the rest, if not to the rollout's end.",
+            at_least=1,
+        ),
     ] = None
-    actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 1
+    actor_interval: Annotated[
+        int, Option("The actor learns on every k-th update only.", at_least=1)
+    ] = 1
 
 
 @register("a2c")

@@ -23,28 +23,38 @@ class BCQConfig(OfflineConfig):
     tau: Annotated[
         float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
     ] = 0.005
-    critics: Annotated[int, Option("The size of the critic ensemble.", 1)] = 2
+    critics: Annotated[int, Option("The size of the critic ensemble.", at_least=1)] = 2
     min_weight: Annotated[
         float,
-        Option("The lowest critic's share of a target; the highest has the rest.", 0, at_most=1),
+        Option(
+            "The lowest critic's share of a target; the highest has the rest.",
+            at_least=0,
+            at_most=1,
+        ),
     ] = 0.75
     vae_units: Annotated[
-        Units | None, Option("The VAE's hidden layers, if not hidden_units.", 1)
+        Units | None, Option("The VAE's hidden layers, if not hidden_units.", at_least=1)
     ] = None
     latent_size: Annotated[
-        int | None, Option("The VAE's latent variables, if not twice the action's size.", 1)
+        int | None,
+        Option("The VAE's latent variables, if not twice the action's size.", at_least=1),
     ] = None
-    beta: Annotated[float, Option("The weight of the VAE's KL, as a mean over latents.", 0)] = 0.5
+    beta: Annotated[
+        float, Option("The weight of the VAE's KL, as a mean over latents.", at_least=0)
+    ] = 0.5
     latent_clip: Annotated[float, Option("The bound on sampled latents.", above=0)] = 0.5
     max_perturbation: Annotated[
-        float, Option("How far an action may leave the VAE's, with the bounds at -1 and 1.", 0)
+        float,
+        Option("How far an action may leave the VAE's, with the bounds at -1 and 1.", at_least=0),
     ] = 0.05
-    target_samples: Annotated[int, Option("Actions tried for each critic target.", 1)] = 10
-    acting_samples: Annotated[int, Option("Actions tried for each decision.", 1)] = 100
+    target_samples: Annotated[int, Option("Actions tried for each critic target.", at_least=1)] = 10
+    acting_samples: Annotated[int, Option("Actions tried for each decision.", at_least=1)] = 100
     threshold: Annotated[
         float,
         Option(
-            "A choice needs this share of the likeliest one's probability in the log.", 0, at_most=1
+            "A choice needs this share of the likeliest one's probability in the log.",
+            at_least=0,
+            at_most=1,
         ),
     ] = 0.3
 

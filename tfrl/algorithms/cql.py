@@ -24,7 +24,8 @@ class CQLConfig(DQNConfig):
     target_interval: int = 50
     initial_epsilon: float = 0.05
     alpha: Annotated[
-        Adjustable, Option("The weight of the penalty on actions that the log did not take.", 0)
+        Adjustable,
+        Option("The weight of the penalty on actions that the log did not take.", at_least=0),
     ] = 4.0
 
 

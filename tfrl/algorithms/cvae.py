@@ -21,22 +21,25 @@ class CVAEConfig(RolloutConfig):
     num_envs: int = 16
     rollout_steps: int = 64
     learning_rate: Rate = 1e-3
-    latent_size: Annotated[int, Option("The number of latent variables.", 1)] = 8
-    beta: Annotated[float, Option("The weight of KL(posterior || prior).", 0)] = 1.0
+    latent_size: Annotated[int, Option("The number of latent variables.", at_least=1)] = 8
+    beta: Annotated[float, Option("The weight of KL(posterior || prior).", at_least=0)] = 1.0
     temperature: Annotated[
         Adjustable, Option("Lower values make the policy prefer its better actions more.", above=0)
     ] = 1.0
     weight_cap: Annotated[
         float, Option("The largest weight that an advantage can give a step.", above=0)
     ] = 20.0
-    policy_updates: Annotated[int, Option("Full-batch policy steps on each rollout.", 1)] = 10
-    value_updates: Annotated[int, Option("Critic steps for each policy step.", 1)] = 1
+    policy_updates: Annotated[
+        int, Option("Full-batch policy steps on each rollout.", at_least=1)
+    ] = 10
+    value_updates: Annotated[int, Option("Critic steps for each policy step.", at_least=1)] = 1
     episodes_per_update: Annotated[
-        int | None, Option("Learn after this many whole episodes, not after rollout_steps.", 1)
+        int | None,
+        Option("Learn after this many whole episodes, not after rollout_steps.", at_least=1),
     ] = None
-    longest_episode: Annotated[int, Option("The step at which a whole episode is cut off.", 1)] = (
-        1000
-    )
+    longest_episode: Annotated[
+        int, Option("The step at which a whole episode is cut off.", at_least=1)
+    ] = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -31,7 +31,9 @@ class DQNConfig(QLearningSettings, OffPolicyConfig):
     updates_per_step: float = 0.25
     dueling: bool = True
     tau: float = 1.0
-    target_interval: Annotated[int, Option("The target moves on every k-th update only.", 1)] = 100
+    target_interval: Annotated[
+        int, Option("The target moves on every k-th update only.", at_least=1)
+    ] = 100
     double: Annotated[
         bool, Option("The critic picks the next action, and the target only values it.")
     ] = True

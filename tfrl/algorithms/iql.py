@@ -22,17 +22,23 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
     batch_size: int = 256
     tau: float = 0.02
     n_step: int = 5
-    critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
+    critics: Annotated[
+        int, Option("Critics, of whose estimates the lowest counts.", at_least=1)
+    ] = 2
     expectile: Annotated[
         Adjustable,
-        Option("What V estimates: 0.5 is the log's policy, and 1 its best.", 0.5, at_most=1),
+        Option(
+            "What V estimates: 0.5 is the log's policy, and 1 its best.", at_least=0.5, at_most=1
+        ),
     ] = 0.7
     beta: Annotated[
         Adjustable,
-        Option("How strongly the actor prefers the better logged actions. 0 is cloning.", 0),
+        Option(
+            "How strongly the actor prefers the better logged actions. 0 is cloning.", at_least=0
+        ),
     ] = 1.0
     weight_cap: Annotated[
-        float, Option("The largest weight that an advantage can give a step.", 1)
+        float, Option("The largest weight that an advantage can give a step.", at_least=1)
     ] = 100.0
 
 

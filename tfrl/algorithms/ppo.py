@@ -22,9 +22,12 @@ class PPOConfig(MemorySettings, RolloutConfig):
     max_gradient_norm: float | None = 0.5
     # Once a task is solved the advantages are only noise, and standardising would blow that up.
     standardize_advantages: bool = False
-    update_epochs: Annotated[int, Option("Passes over each rollout.", 1)] = 5
+    update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 5
     batch_size: Annotated[
-        int, Option("Steps in a minibatch. With memory, it is rounded down to whole rollouts.", 1)
+        int,
+        Option(
+            "Steps in a minibatch. With memory, it is rounded down to whole rollouts.", at_least=1
+        ),
     ] = 128
     clip_ratio: Annotated[
         Adjustable,

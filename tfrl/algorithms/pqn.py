@@ -30,13 +30,17 @@ class PQNConfig(QLearningSettings, AgentConfig):
     learning_rate: Rate = 3e-4
     max_gradient_norm: float | None = 10.0
     exploration_steps: int = 100_000
-    num_envs: Annotated[int, Option("Environments stepped side by side.", 1)] = 32
-    rollout_steps: Annotated[int, Option("Steps of each environment between updates.", 1)] = 32
-    update_epochs: Annotated[int, Option("Passes over each rollout.", 1)] = 4
-    batch_size: Annotated[int, Option("Steps in a minibatch.", 1)] = 128
+    num_envs: Annotated[int, Option("Environments stepped side by side.", at_least=1)] = 32
+    rollout_steps: Annotated[
+        int, Option("Steps of each environment between updates.", at_least=1)
+    ] = 32
+    update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 4
+    batch_size: Annotated[int, Option("Steps in a minibatch.", at_least=1)] = 128
     q_lambda: Annotated[
         Adjustable,
-        Option("The return's lambda: 0 is one-step, and 1 sums plain rewards.", 0, at_most=1),
+        Option(
+            "The return's lambda: 0 is one-step, and 1 sums plain rewards.", at_least=0, at_most=1
+        ),
     ] = 0.65
 
 

@@ -35,9 +35,13 @@ class RDPGConfig(TD3Config):
         ),
     ] = "recurrent"
     cell: Annotated[str, Option("The kind of RNN.", choices=tuple(CELLS))] = "gru"
-    memory_units: Annotated[int, Option("The RNN's width.", 1)] = 32
-    sequence_length: Annotated[int, Option("Steps of a sequence that are learned from.", 1)] = 16
-    burn_in: Annotated[int, Option("Steps before a sequence that only warm the memory up.", 0)] = 4
+    memory_units: Annotated[int, Option("The RNN's width.", at_least=1)] = 32
+    sequence_length: Annotated[
+        int, Option("Steps of a sequence that are learned from.", at_least=1)
+    ] = 16
+    burn_in: Annotated[
+        int, Option("Steps before a sequence that only warm the memory up.", at_least=0)
+    ] = 4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -13,8 +13,10 @@ from tfrl.settings import Option, Rate
 
 class ReinforceConfig(OnPolicyConfig):
     learning_rate: Rate = 3e-3
-    episodes_per_update: Annotated[int, Option("Whole episodes in each update.", 1)] = 8
-    longest_episode: Annotated[int, Option("The step at which an episode is cut off.", 1)] = 1000
+    episodes_per_update: Annotated[int, Option("Whole episodes in each update.", at_least=1)] = 8
+    longest_episode: Annotated[
+        int, Option("The step at which an episode is cut off.", at_least=1)
+    ] = 1000
 
 
 @register("reinforce")

@@ -27,9 +27,13 @@ class SACConfig(ContinuousConfig):
         float | None, Option("The entropy to keep, if not minus the action's size.")
     ] = None
     value_network: Annotated[bool, Option("Learn a value network, as SAC first did.")] = False
-    mean_lambda: Annotated[float, Option("Penalises the policy's squared mean.", 0)] = 0.0
-    std_lambda: Annotated[float, Option("Penalises the policy's squared log deviation.", 0)] = 0.0
-    z_lambda: Annotated[float, Option("Penalises the squared action, before its tanh.", 0)] = 0.0
+    mean_lambda: Annotated[float, Option("Penalises the policy's squared mean.", at_least=0)] = 0.0
+    std_lambda: Annotated[
+        float, Option("Penalises the policy's squared log deviation.", at_least=0)
+    ] = 0.0
+    z_lambda: Annotated[
+        float, Option("Penalises the squared action, before its tanh.", at_least=0)
+    ] = 0.0
 
 
 class Draw(NamedTuple):

@@ -21,14 +21,19 @@ from tfrl.spaces.spaces import Observation, Spaces
 class TD3Config(ContinuousConfig):
     learning_rate: Rate = 1e-3
     exploration_noise: Annotated[
-        Adjustable, Option("The deviation of noise on actions, with the bounds at -1 and 1.", 0)
+        Adjustable,
+        Option("The deviation of noise on actions, with the bounds at -1 and 1.", at_least=0),
     ] = 0.1
-    target_noise: Annotated[Adjustable, Option("The deviation of noise on target actions.", 0)] = (
-        0.2
-    )
-    target_noise_clip: Annotated[float, Option("The bound on target_noise.", 0)] = 0.5
-    actor_interval: Annotated[int, Option("The actor learns on every k-th update only.", 1)] = 2
-    target_interval: Annotated[int, Option("The targets move on every k-th update only.", 1)] = 2
+    target_noise: Annotated[
+        Adjustable, Option("The deviation of noise on target actions.", at_least=0)
+    ] = 0.2
+    target_noise_clip: Annotated[float, Option("The bound on target_noise.", at_least=0)] = 0.5
+    actor_interval: Annotated[
+        int, Option("The actor learns on every k-th update only.", at_least=1)
+    ] = 2
+    target_interval: Annotated[
+        int, Option("The targets move on every k-th update only.", at_least=1)
+    ] = 2
     critic_loss: Annotated[str, Option("The critic's loss.", choices=("squared", "huber"))] = (
         "squared"
     )
@@ -40,7 +45,8 @@ class TD3Config(ContinuousConfig):
         ),
     ] = "linear"
     cloning_weight: Annotated[
-        Adjustable, Option("Above 0, keeps the actor near the logged actions: TD3+BC uses 0.4.", 0)
+        Adjustable,
+        Option("Above 0, keeps the actor near the logged actions: TD3+BC uses 0.4.", at_least=0),
     ] = 0.0
 
 

@@ -20,13 +20,13 @@ class TRPOConfig(RolloutConfig):
     max_kl: Annotated[
         Adjustable, Option("How far an update may move the policy, as a mean KL.", above=0)
     ] = 0.01
-    damping: Annotated[float, Option("Added to the Fisher matrix's diagonal.", 0)] = 0.1
-    cg_iterations: Annotated[int, Option("The most conjugate-gradient steps.", 1)] = 10
+    damping: Annotated[float, Option("Added to the Fisher matrix's diagonal.", at_least=0)] = 0.1
+    cg_iterations: Annotated[int, Option("The most conjugate-gradient steps.", at_least=1)] = 10
     cg_tolerance: Annotated[
-        float, Option("The squared residual that ends conjugate gradients.", 0)
+        float, Option("The squared residual that ends conjugate gradients.", at_least=0)
     ] = 1e-10
     line_search_steps: Annotated[
-        int, Option("The most step lengths that the line search tries.", 1)
+        int, Option("The most step lengths that the line search tries.", at_least=1)
     ] = 10
     line_search_shrink: Annotated[
         float, Option("Multiplies the length of a refused step.", above=0, at_most=1)
@@ -34,7 +34,9 @@ class TRPOConfig(RolloutConfig):
     accept_ratio: Annotated[
         float,
         Option(
-            "The share of its predicted improvement that a policy step must reach.", 0, at_most=1
+            "The share of its predicted improvement that a policy step must reach.",
+            at_least=0,
+            at_most=1,
         ),
     ] = 0.0
     critic_fit: Annotated[
@@ -43,14 +45,18 @@ class TRPOConfig(RolloutConfig):
             "Fit the critic on minibatches, or by full-batch L-BFGS.", choices=("adam", "lbfgs")
         ),
     ] = "adam"
-    critic_epochs: Annotated[int, Option("Passes over each rollout in the Adam fit.", 1)] = 10
-    batch_size: Annotated[int, Option("Steps in a minibatch of the Adam fit.", 1)] = 128
-    lbfgs_iterations: Annotated[int, Option("The most L-BFGS iterations.", 1)] = 25
-    lbfgs_l2: Annotated[float, Option("The L-BFGS fit's penalty on squared weights.", 0)] = 1e-3
+    critic_epochs: Annotated[
+        int, Option("Passes over each rollout in the Adam fit.", at_least=1)
+    ] = 10
+    batch_size: Annotated[int, Option("Steps in a minibatch of the Adam fit.", at_least=1)] = 128
+    lbfgs_iterations: Annotated[int, Option("The most L-BFGS iterations.", at_least=1)] = 25
+    lbfgs_l2: Annotated[
+        float, Option("The L-BFGS fit's penalty on squared weights.", at_least=0)
+    ] = 1e-3
     monte_carlo_targets: Annotated[
         bool, Option("Fit the critic to plain returns (lambda 1), not to A + V.")
     ] = False
-    critics: Annotated[int, Option("Critics whose estimates are averaged.", 1)] = 1
+    critics: Annotated[int, Option("Critics whose estimates are averaged.", at_least=1)] = 1
 
 
 @register("trpo")

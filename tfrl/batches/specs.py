@@ -68,14 +68,16 @@ BatchSpec = RolloutSpec | ReplaySpec
 class ReplaySettings(Config):
     """How an agent that learns from transitions or sequences uses an environment."""
 
-    num_envs: Annotated[int, Option("Environments stepped side by side.", 1)] = 1
+    num_envs: Annotated[int, Option("Environments stepped side by side.", at_least=1)] = 1
     rollout_steps: Annotated[
-        int, Option("Steps of each environment between rounds of updates.", 1)
+        int, Option("Steps of each environment between rounds of updates.", at_least=1)
     ] = 1
-    replay_capacity: Annotated[int, Option("Steps that the replay holds.", 1)] = 1_000_000
-    warmup_steps: Annotated[int, Option("Steps stored before the first update.", 0)] = 1000
+    replay_capacity: Annotated[int, Option("Steps that the replay holds.", at_least=1)] = 1_000_000
+    warmup_steps: Annotated[int, Option("Steps stored before the first update.", at_least=0)] = 1000
     updates_per_step: Annotated[float, Option("Updates for each environment step.", above=0)] = 1.0
     dataset_share: Annotated[
         float,
-        Option("The share of each batch that comes from `fill_replay`'s log.", 0, at_most=1),
+        Option(
+            "The share of each batch that comes from `fill_replay`'s log.", at_least=0, at_most=1
+        ),
     ] = 0.0

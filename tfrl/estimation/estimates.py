@@ -25,9 +25,9 @@ _LEAST_TRUSTED = 0.5
 
 
 class _Arguments(Config):
-    gamma: Annotated[float, Option("The discount.", 0, at_most=1)]
+    gamma: Annotated[float, Option("The discount.", at_least=0, at_most=1)]
     sample: Annotated[bool, Option("Estimate for sampled actions.")]
-    updates: Annotated[int, Option("Updates of the fit.", 1)]
+    updates: Annotated[int, Option("Updates of the fit.", at_least=1)]
 
 
 class _Fit(NamedTuple):

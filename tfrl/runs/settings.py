@@ -39,13 +39,16 @@ class EnvSettings(Config):
         dict | None, Option("Arguments for the environment: name=value,name=value or JSON.")
     ] = None
     max_episode_steps: Annotated[
-        int | None, Option("Caps episodes, in place of the environment's own limit.", 1)
+        int | None, Option("Caps episodes, in place of the environment's own limit.", at_least=1)
     ] = None
     wrappers: Annotated[
         str | None, Option("Wrappers, innermost first: module.Name,module.Other(size=4),...")
     ] = None
     frame_stack: Annotated[
-        int, Option("How many of the latest observations the agent sees.", 1, at_most=DEEPEST_STACK)
+        int,
+        Option(
+            "How many of the latest observations the agent sees.", at_least=1, at_most=DEEPEST_STACK
+        ),
     ] = 1
     vectorization: Annotated[
         str, Option("Where copies of the environment run.", choices=VECTORIZATIONS)
@@ -95,7 +98,9 @@ class DatasetSettings(EnvSettings):
     holdout: Annotated[
         float,
         Option(
-            "The share of the log's episodes kept out of training, for the estimate.", 0, at_most=1
+            "The share of the log's episodes kept out of training, for the estimate.",
+            at_least=0,
+            at_most=1,
         ),
     ] = 0.0
 
@@ -128,12 +133,15 @@ class DatasetSettings(EnvSettings):
 
 
 class RunSettings(DatasetSettings):
-    steps: Annotated[int, Option("Environment steps, or updates on a dataset.", 1)] = 100_000
+    steps: Annotated[int, Option("Environment steps, or updates on a dataset.", at_least=1)] = (
+        100_000
+    )
     training_wrappers: Annotated[
         str | None, Option("More wrappers, which validation and scoring leave out.")
     ] = None
     env_workers: Annotated[
-        int | None, Option("Processes that share the copies, under split, async or ray.", 1)
+        int | None,
+        Option("Processes that share the copies, under split, async or ray.", at_least=1),
     ] = None
     twin: Annotated[bool, Option("Train on the environment's TensorFlow twin, if it has one.")] = (
         True
@@ -143,7 +151,7 @@ class RunSettings(DatasetSettings):
     ] = False
     series: Annotated[str | None, Option("A table with a column to forecast, for rdpg.")] = None
     column: Annotated[str | None, Option("The name of that column.")] = None
-    window: Annotated[int, Option("How many past values a forecast sees.", 1)] = 14
+    window: Annotated[int, Option("How many past values a forecast sees.", at_least=1)] = 14
     run_dir: Annotated[str | None, Option("The run folder; by default a new one under runs/.")] = (
         None
     )
@@ -155,19 +163,31 @@ class RunSettings(DatasetSettings):
         Option("A .keras agent to go on from, or of another algorithm to take the policy of."),
     ] = None
     eval_interval: Annotated[
-        int | None, Option("Steps between logged rows and validations; by default steps / 20.", 1)
+        int | None,
+        Option("Steps between logged rows and validations; by default steps / 20.", at_least=1),
     ] = None
-    eval_episodes: Annotated[int, Option("Episodes in a validation; 0 turns it off.", 0)] = 10
-    final_episodes: Annotated[int, Option("Episodes that score the exported agent.", 1)] = 100
+    eval_episodes: Annotated[
+        int, Option("Episodes in a validation; 0 turns it off.", at_least=0)
+    ] = 10
+    final_episodes: Annotated[
+        int, Option("Episodes that score the exported agent.", at_least=1)
+    ] = 100
     target_return: Annotated[float | None, Option("Stop once validation reaches this.")] = None
     checkpoint_interval: Annotated[
-        int | None, Option("Steps between checkpoints; by default eval_interval.", 1)
+        int | None, Option("Steps between checkpoints; by default eval_interval.", at_least=1)
     ] = None
-    keep_checkpoints: Annotated[int, Option("How many of the newest checkpoints to keep.", 1)] = 3
-    video_interval: Annotated[int | None, Option("Steps between videos of an episode.", 1)] = None
+    keep_checkpoints: Annotated[
+        int, Option("How many of the newest checkpoints to keep.", at_least=1)
+    ] = 3
+    video_interval: Annotated[
+        int | None, Option("Steps between videos of an episode.", at_least=1)
+    ] = None
     estimate_updates: Annotated[
-        int, Option("Updates of fitted Q evaluation, for an estimate from the log; 0 skips it.", 0)
+        int,
+        Option(
+            "Updates of fitted Q evaluation, for an estimate from the log; 0 skips it.", at_least=0
+        ),
     ] = 20_000
     threads: Annotated[
-        int | None, Option("Threads for one op. Small networks run best on 1.", 1)
+        int | None, Option("Threads for one op. Small networks run best on 1.", at_least=1)
     ] = None

@@ -22,17 +22,25 @@ class ServerConfig(Config):
     model_base_path: Annotated[str, Option("The folder of numbered versions. Required.")] = ""
     model_name: Annotated[str, Option("The NAME in /v1/models/NAME.")] = "default"
     host: Annotated[str, Option("The address to listen on; 0.0.0.0 for all.")] = "127.0.0.1"
-    rest_api_port: Annotated[int, Option("The port; 0 picks a free one.", 0, at_most=65535)] = 8501
-    rest_api_timeout_in_ms: Annotated[int, Option("The time a request may take.", 1)] = 30_000
+    rest_api_port: Annotated[
+        int, Option("The port; 0 picks a free one.", at_least=0, at_most=65535)
+    ] = 8501
+    rest_api_timeout_in_ms: Annotated[int, Option("The time a request may take.", at_least=1)] = (
+        30_000
+    )
     file_system_poll_wait_seconds: Annotated[
-        float, Option("The time between looks for a new version; 0 looks only at the start.", 0)
+        float,
+        Option("The time between looks for a new version; 0 looks only at the start.", at_least=0),
     ] = 1.0
     enable_batching: Annotated[bool, Option("Join concurrent requests into one call.")] = True
-    max_batch_size: Annotated[int, Option("The most rows in one call of the model.", 1)] = 256
+    max_batch_size: Annotated[
+        int, Option("The most rows in one call of the model.", at_least=1)
+    ] = 256
     max_enqueued_batches: Annotated[
-        int, Option("How many batches' worth of rows may wait before requests get a 503.", 1)
+        int,
+        Option("How many batches' worth of rows may wait before requests get a 503.", at_least=1),
     ] = 64
-    max_body_bytes: Annotated[int, Option("The largest request body.", 1)] = 8 * 2**20
+    max_body_bytes: Annotated[int, Option("The largest request body.", at_least=1)] = 8 * 2**20
     allow_signature_changes: Annotated[
         bool, Option("Switch to a new version even if its inputs or outputs differ.")
     ] = False

@@ -20,10 +20,13 @@ class Resources(Config):
         str | None, Option("A Ray cluster's HOST:PORT, or auto; by default a local Ray starts.")
     ] = None
     workers: Annotated[
-        int | None, Option("Trials at a time; by default as many as fit.", 1, at_most=10_000)
+        int | None,
+        Option("Trials at a time; by default as many as fit.", at_least=1, at_most=10_000),
     ] = None
-    cpus: Annotated[int, Option("Cores, and so threads, for each trial.", 1)] = 1
-    gpus: Annotated[float, Option("A GPU, or a share of one, for each trial.", 0, at_most=1)] = 0.0
+    cpus: Annotated[int, Option("Cores, and so threads, for each trial.", at_least=1)] = 1
+    gpus: Annotated[
+        float, Option("A GPU, or a share of one, for each trial.", at_least=0, at_most=1)
+    ] = 0.0
 
     @property
     def device(self) -> str:

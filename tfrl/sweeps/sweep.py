@@ -29,9 +29,10 @@ _RESERVED = {
 
 class SweepSettings(Config):
     seeds: Annotated[
-        int | None, Option("Seeds for each candidate, from the seed up; 3, or 1 in a search.", 1)
+        int | None,
+        Option("Seeds for each candidate, from the seed up; 3, or 1 in a search.", at_least=1),
     ] = None
-    samples: Annotated[int, Option("How many candidates a search draws.", 1)] = 20
+    samples: Annotated[int, Option("How many candidates a search draws.", at_least=1)] = 20
     early_stopping: Annotated[bool, Option("End a search's trials that fall behind.")] = True
 
 

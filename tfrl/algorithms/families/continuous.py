@@ -15,7 +15,9 @@ from tfrl.spaces.spaces import Spaces
 
 
 class ContinuousConfig(CriticWarmup, ActorSettings, OffPolicyConfig):
-    critics: Annotated[int, Option("Critics, of whose estimates the lowest counts.", 1)] = 2
+    critics: Annotated[
+        int, Option("Critics, of whose estimates the lowest counts.", at_least=1)
+    ] = 2
     exploration: Annotated[
         str,
         Option(
@@ -24,7 +26,8 @@ class ContinuousConfig(CriticWarmup, ActorSettings, OffPolicyConfig):
         ),
     ] = "gaussian"
     ou_theta: Annotated[
-        float, Option("Pulls Ornstein-Uhlenbeck noise to zero: less is smoother.", 0, at_most=1)
+        float,
+        Option("Pulls Ornstein-Uhlenbeck noise to zero: less is smoother.", at_least=0, at_most=1),
     ] = 0.15
 
 

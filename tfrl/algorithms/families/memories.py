@@ -17,7 +17,9 @@ from tfrl.settings import Config, Option
 
 
 class MemorySettings(Config):
-    memory_units: Annotated[int, Option("The width of each network's RNN; 0 has none.", 0)] = 0
+    memory_units: Annotated[
+        int, Option("The width of each network's RNN; 0 has none.", at_least=0)
+    ] = 0
     cell: Annotated[str, Option("The kind of RNN.", choices=tuple(CELLS))] = "gru"
 
 

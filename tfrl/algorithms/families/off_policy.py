@@ -19,7 +19,7 @@ class ReplayConfig(ReplaySettings, AgentConfig):
     hidden_units: Units = (256, 256)
     activation: str = "relu"
     reward_clip: float = 100.0
-    batch_size: Annotated[int, Option("Transitions, or sequences, in an update.", 1)] = 256
+    batch_size: Annotated[int, Option("Transitions, or sequences, in an update.", at_least=1)] = 256
 
 
 class OffPolicyConfig(ReplayConfig):
@@ -27,20 +27,26 @@ class OffPolicyConfig(ReplayConfig):
         float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
     ] = 0.005
     n_step: Annotated[
-        int, Option("Rewards summed before the critic values the rest.", 1, at_most=1000)
+        int, Option("Rewards summed before the critic values the rest.", at_least=1, at_most=1000)
     ] = 1
     priority_exponent: Annotated[
         float,
         Option(
-            "Above 0, steps are drawn in proportion to this power of their error.", 0, at_most=1
+            "Above 0, steps are drawn in proportion to this power of their error.",
+            at_least=0,
+            at_most=1,
         ),
     ] = 0.0
     importance_exponent: Annotated[
-        float, Option("How fully the losses correct for drawing by priority.", 0, at_most=1)
+        float,
+        Option("How fully the losses correct for drawing by priority.", at_least=0, at_most=1),
     ] = 0.5
     hindsight_goals: Annotated[
         int,
-        Option("Steps that get a goal reached later in their episode, for each that does not.", 0),
+        Option(
+            "Steps that get a goal reached later in their episode, for each that does not.",
+            at_least=0,
+        ),
     ] = 0
 
 

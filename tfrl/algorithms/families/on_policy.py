@@ -23,8 +23,10 @@ from tfrl.spaces.spaces import Observation, Spaces
 
 
 class OnPolicyConfig(ActorSettings, AgentConfig):
-    num_envs: Annotated[int, Option("Environments stepped side by side.", 1)] = 8
-    entropy_weight: Annotated[Adjustable, Option("The weight of an entropy bonus.", 0)] = 0.0
+    num_envs: Annotated[int, Option("Environments stepped side by side.", at_least=1)] = 8
+    entropy_weight: Annotated[Adjustable, Option("The weight of an entropy bonus.", at_least=0)] = (
+        0.0
+    )
     initial_log_std: Annotated[
         float, Option("A Gaussian policy's first log deviation, with the bounds at -1 and 1.")
     ] = 0.0
@@ -34,9 +36,12 @@ class OnPolicyConfig(ActorSettings, AgentConfig):
 
 
 class RolloutConfig(CriticWarmup, OnPolicyConfig):
-    rollout_steps: Annotated[int, Option("Steps of each environment between updates.", 1)] = 128
+    rollout_steps: Annotated[
+        int, Option("Steps of each environment between updates.", at_least=1)
+    ] = 128
     gae_lambda: Annotated[
-        Adjustable, Option("GAE's lambda: 0 is one-step, and 1 the plain return.", 0, at_most=1)
+        Adjustable,
+        Option("GAE's lambda: 0 is one-step, and 1 the plain return.", at_least=0, at_most=1),
     ] = 0.95
 
 

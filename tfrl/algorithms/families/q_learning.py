@@ -17,16 +17,17 @@ from tfrl.spaces.spaces import MASK, Observation, Spaces
 class QLearningSettings(Config):
     dueling: Annotated[bool, Option("Estimate Q as a value plus an advantage.")] = False
     initial_epsilon: Annotated[
-        float, Option("The first chance of a random action.", 0, at_most=1)
+        float, Option("The first chance of a random action.", at_least=0, at_most=1)
     ] = 1.0
     final_epsilon: Annotated[
-        Adjustable, Option("The chance of a random action after exploration_steps.", 0, at_most=1)
+        Adjustable,
+        Option("The chance of a random action after exploration_steps.", at_least=0, at_most=1),
     ] = 0.05
     exploration_steps: Annotated[
-        int, Option("Steps over which the chance of a random action falls linearly.", 1)
+        int, Option("Steps over which the chance of a random action falls linearly.", at_least=1)
     ] = 20_000
     random_run_steps: Annotated[
-        float, Option("For how many steps a random action is kept up, on average.", 1)
+        float, Option("For how many steps a random action is kept up, on average.", at_least=1)
     ] = 1.0
 
 
