@@ -102,7 +102,9 @@ def run(
         try:
             arguments = flags.FLAGS(argv)[1:]
         except flags.Error as error:
-            fail(error, status=2)
+            # absl repeats a value that it cannot read, and this one may hold a password.
+            is_private = str(error).startswith("flag --env_kwargs=")
+            fail(f"flag --env_kwargs: {error.__context__}" if is_private else error, status=2)
         if arguments and not takes_arguments:
             fail(f"unexpected argument {arguments[0]!r}; flags look like --name=value", status=2)
         return arguments

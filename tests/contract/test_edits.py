@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import types
 
 import gymnasium
@@ -322,3 +323,32 @@ def test_a_schedule_stays_within_its_settings_bounds():
     assert agent.current("clip_ratio") == 0
     with pytest.raises(tfrl.InputError, match=r"not 'gamma'. Read .* from `config`"):
         agent.current("gamma")
+
+
+VISITS, COUNTS = [], {"steps": 0}
+
+
+class Recorded(Pays):
+    def step(self, action):
+        VISITS.append(action)
+        COUNTS["steps"] += 1
+        return super().step(action)
+
+
+@pytest.mark.parametrize("between_epochs", ["evaluate", "clear"])
+def test_what_an_environment_records_is_no_edit(between_epochs):
+    agent = small("a2c", "eager", num_envs=2, rollout_steps=4)
+    env = tfrl.EnvConfig(Recorded, max_episode_steps=10)
+    act = VISITS.clear if between_epochs == "clear" else lambda: agent.evaluate(env, episodes=1)
+    history = agent.fit(env, steps=32, epochs=4, callbacks=at_epoch_end(act), verbose=0).history
+    assert history["episodes"] == [0, 0, 2, 0]
+
+
+def test_an_environment_variable_is_followed(monkeypatch):
+    def make():
+        return gymnasium.make("Pays-v0", pay=int(os.environ["PAY"]))
+
+    agent = small("a2c", "eager")
+    for pay in (1, 2):
+        monkeypatch.setenv("PAY", str(pay))
+        assert returns(agent, make) == [4 * pay] * 3

@@ -1,5 +1,6 @@
 """Every use of an agent compares what it is given with what the agent was trained on."""
 
+import contextlib
 import dataclasses
 import json
 import sys
@@ -42,6 +43,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
         (lambda: tfrl.EnvConfig("Pays-v0", {"pay": 7}, max_episode_steps=2), "Pays-v0"),
         (lambda: tfrl.EnvConfig(Pays, {"pay": np.float32(7)}, max_episode_steps=2), Pays),
         (lambda: gymnasium.make("Pays-v0", pay=7, max_episode_steps=2), "tests.toys:Pays-v0"),
+        (lambda: gymnasium.make_vec("Pays-v0", 2, pay=7, max_episode_steps=2), "Pays"),
     ],
 )
 def test_an_environments_bare_name_keeps_its_arguments_and_limit(make, name):
@@ -51,6 +53,47 @@ def test_an_environments_bare_name_keeps_its_arguments_and_limit(make, name):
         logs = each.fit(name, steps=8, validation_data=name, verbose=0).history
         assert [*logs["return"], *logs["val_return"], each.evaluate(name)] == [14] * 3
         assert each.evaluate(tfrl.EnvConfig("Pays-v0")) == 4
+
+
+def test_building_for_a_config_makes_it_the_task():
+    agent = small("a2c", "eager")
+    agent.build(tfrl.EnvConfig("Pays-v0", {"pay": 7}, max_episode_steps=2))
+    assert agent.fit("Pays-v0", steps=8, verbose=0).history["return"] == [14]
+
+
+def test_a_class_is_not_taken_for_an_id_of_the_same_name(command):
+    trained(tfrl.EnvConfig(Pays, max_episode_steps=2)).save("agent.keras")
+    # The id has a time limit of its own, and gives its environment a spec.
+    made = tfrl.load_agent("agent.keras", trust=True).task.env.bare()
+    assert (type(made.unwrapped), made.unwrapped.spec) == (Pays, None)
+    assert "Score: 2.0" in command("evaluate", "--model=agent.keras", "--trust").out
+
+
+def test_a_class_is_not_taken_for_another_modules_id(spy):
+    Path("spy.py").write_text("from tests import toys\nclass Pays(toys.Pays): ...")
+    assert type(tfrl.EnvConfig("spy:Pays").make()).__module__ == "spy"
+
+
+def test_a_wrapper_is_needed_beside_one_for_training_alone():
+    extra = ["ClipReward(0, 1)", "StickyAction(0.5)"]
+    agent = trained(tfrl.EnvConfig("Pays-v0", wrappers=[Negate], training_wrappers=extra))
+    assert agent.evaluate(Negate(gymnasium.make("Pays-v0"))) == 4
+    with pytest.raises(tfrl.InputError, match="the wrapper Negate, which this env"):
+        agent.evaluate(gymnasium.Wrapper(gymnasium.make("Pays-v0")))
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--env_kwargs=token=hunter2",
+        '--env_kwargs={"token": "hunter2",}',
+        "--wrappers=tests.toys.Negate(token=hunter2)",
+        "--wrappers=tests.toys.Negate(token='hunter2', typo=1)",
+    ],
+)
+def test_a_mistake_beside_a_password_does_not_show_it(flag, command):
+    status, out, err = command("collect", "--env=CartPole-v1", "--out=log.npz", flag)
+    assert (bool(status), "hunter2" in out + err) == (True, False)
 
 
 def test_a_wrapper_is_added_or_missed_but_never_dropped():
@@ -137,6 +180,30 @@ def test_columns_and_labels_are_matched_by_name():
     ]:
         with pytest.raises(tfrl.InputError, match=message):
             agent.fit(tfrl.load_dataset(changed, columns=f"observations={columns}"), steps=1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_accepted"),
+    [
+        ("s1+s2", "s2+s3", False),
+        ("price+flow", "s1+s2", False),
+        ("obs_0+obs_1", "obs_1+obs_2", False),
+        ("s1+s2", "obs_0+obs_1", True),
+        ("obs_0+obs_1", "price+flow", True),
+    ],
+)
+def test_only_columns_numbered_from_zero_go_by_position(first, second, is_accepted):
+    def log(names):
+        columns = {name: np.linspace(0, 1, 8) for name in names.split("+")}
+        return tfrl.load_dataset(
+            table(**columns, action=[0, 1] * 4), columns=f"observations={names}"
+        )
+
+    agent = small("cql", "eager", num_envs=1)
+    agent.fill_replay(log(first))
+    refused = pytest.raises(tfrl.InputError, match="from the columns")
+    with contextlib.nullcontext() if is_accepted else refused:
+        agent.fill_replay(log(second))
 
 
 def test_a_stream_is_checked_past_its_first_rows(monkeypatch):

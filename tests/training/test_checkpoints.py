@@ -231,7 +231,7 @@ def test_what_a_callback_configured_is_resumed(tmp_path):
     ("change", "message"),
     [
         ({"kwargs": {"terminates": False, "algo": "a2c"}}, "env kwargs"),
-        ({"kwargs": {"algo": "ppo"}}, "text arguments"),
+        ({"kwargs": {"algo": "ppo"}}, "text or array arguments"),
         ({"max_episode_steps": 2}, "max episode steps: None, not 2"),
         ({"wrappers": ["ClipReward(0, 0.5)"]}, "wrappers"),
     ],
@@ -244,6 +244,35 @@ def test_another_tasks_checkpoint_is_refused(change, message, tmp_path):
     run()
     with pytest.raises(tfrl.InputError, match=f"its environment differs in {message}"):
         run(**change)
+
+
+def test_an_array_among_the_arguments_counts_by_its_values(tmp_path):
+    def run(price):
+        env = tfrl.EnvConfig("Pays-v0", {"tables": {"prices": np.full(2, price), 0: None}})
+        return small("a2c", "eager").fit(env, steps=8, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+
+    assert [run(1).epoch, run(1).epoch] == [[0], []]
+    with pytest.raises(tfrl.InputError, match="differs in text or array arguments"):
+        run(9)
+
+
+@pytest.mark.parametrize("way", ["from an agent", "from a file", "loaded"])
+def test_a_run_that_started_from_another_agent_is_refused(way, tmp_path):
+    def started(seed):
+        source, agent = small("a2c", "eager", seed=seed), small("ppo", "eager")
+        train(source, None, steps=16)
+        source.save(path := tmp_path / "source.keras")
+        if way == "loaded":
+            return keras.saving.load_model(path)
+        agent.init_from(source if way == "from an agent" else path)
+        return agent
+
+    assert [train(started(1), tmp_path / "run").epoch for _ in range(2)] == [[0, 1], []]
+    other = started(2)
+    before = other.get_weights()
+    with pytest.raises(tfrl.InputError, match="it started from another agent"):
+        train(other, tmp_path / "run")
+    np.testing.assert_equal(other.get_weights(), before)
 
 
 def test_a_pipe_gets_plain_lines(capsys):

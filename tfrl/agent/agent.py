@@ -21,8 +21,9 @@ from tfrl.agent.linked_optimizer import LinkedOptimizer
 from tfrl.agent.optimizers import Choices, OptimizerChoice
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
+from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info
-from tfrl.envs.making import Env, spaces_of
+from tfrl.envs.making import Env, open_for_scoring, spaces_of
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
@@ -128,14 +129,18 @@ class Agent(Algorithm):
         if self.built:
             raise InputError("The agent is already built.")
         backend.require_supported()
+        task, described = self.task, env
+        if isinstance(env, EnvConfig):
+            with contextlib.closing(open_for_scoring(env, 1)) as bridge:
+                task, described = task.moved_to(env, bridge, task.info_metrics), bridge.spaces
         with backend.dtype_policy(self.layers_policy):
             try:
-                self._make_parts(spaces_of(env))
+                self._make_parts(spaces_of(described))
             except BaseException:
                 self.task = dataclasses.replace(self.task, spaces=None)
                 raise
         if not isinstance(env, Spaces):
-            self.task = dataclasses.replace(self.task, has_own_bounds=True)
+            self.task = dataclasses.replace(task, spaces=self.spaces, has_own_bounds=True)
         self.built = True
         self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self._choices.run_eagerly)
 
@@ -235,7 +240,7 @@ class Agent(Algorithm):
         source = other if isinstance(other, Agent) else keras_files.read_agent(other, Agent)
         source.require_built()
         transfer.init_from(self, source, self._given)
-        self.trainer.forget_graphs()
+        self.trainer.inherit(source.trainer)
 
     def evaluate(
         self,
@@ -255,9 +260,10 @@ class Agent(Algorithm):
         """
         metrics = self.task.info_metrics if log_info is None else parse_log_info(log_info)
         policy, env = self.policy(sample), self.task.resolve(x)
-        scores = self.trainer.scorer.score(
-            policy, env, episodes, seed, metrics if return_dict else ()
-        )
+        with self.trainer.scoring():
+            scores = self.trainer.scorer.score(
+                policy, env, episodes, seed, metrics if return_dict else ()
+            )
         return scores if return_dict else scores["return"]
 
     def predict(

@@ -209,7 +209,9 @@ def column_order(role: str, ours: Spaces, theirs: Spaces) -> list[int] | None:
     known, names = (_vector_columns(role, spaces) for spaces in (ours, theirs))
     wanted, found = (list(map(meaning, each)) for each in (known, names))
     if (order := places_of(known, names)) is None:
-        if wanted == found or _only_count(wanted) or _only_count(found):
+        # Numbers that skip, or start elsewhere, are names: sensors 2 and 3 are not 0 and 1.
+        is_named = not all(each.isdecimal() for each in found)
+        if wanted == found or _only_count(found) or (_only_count(wanted) and is_named):
             return None
     elif order == sorted(order):
         return None
@@ -232,7 +234,6 @@ def _vector_columns(role: str, spaces: Spaces) -> list[str]:
 
 
 def _only_count(meanings: Sequence[str]) -> bool:
-    """Whether these columns are nameless, or just numbered in order, as `collect` writes them."""
-    if not all(each.isdecimal() for each in meanings):
-        return list(meanings) == [""]
-    return list(map(int, meanings)) == sorted(map(int, meanings))
+    """Whether these columns are nameless, or just numbered from zero, as `collect` writes them."""
+    numbers = [int(each) if each.isdecimal() else None for each in meanings]
+    return list(meanings) == [""] or numbers == list(range(len(meanings)))

@@ -191,7 +191,8 @@ def _wrapped(env: gymnasium.Env, wrapper: Wrapper) -> gymnasium.Env:
     except (gymnasium.error.Error, AssertionError, LookupError, TypeError, ValueError) as error:
         if not isinstance(wrapper, str) or isinstance(error, TfrlError):
             raise
-        raise ids.explain(f"Cannot wrap the environment in {wrapper}", wrapper, error) from error
+        name = wrapper.partition("(")[0]  # Its arguments may hold a password.
+        raise ids.explain(f"Cannot wrap the environment in {name}", name, error) from error
     if not isinstance(wrapped, gymnasium.Env):
         name, kind = wrappers.name_of(wrapper), type(wrapped).__name__
         raise InputError(f"A wrapper must return an environment, but {name} returned a {kind}.")

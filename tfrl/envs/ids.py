@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Mapping
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, get_env_id
 
 from tfrl.envs.compiled import jax_suites
 from tfrl.errors import InputError
@@ -42,18 +42,32 @@ def is_stock(env: object) -> bool:
     return is_gymnasiums_own(env) or (isinstance(env, str) and env.startswith(known))
 
 
+def registered_as(name: str) -> str | None:
+    """The newest id that Gymnasium takes a name without a version for."""
+    specs = gymnasium.registry.values()
+    found = [spec for spec in specs if get_env_id(spec.namespace, spec.name, None) == name]
+    return max(found, key=lambda spec: spec.version or 0).id if found else None
+
+
 def attribute(env: str) -> object | None:
-    """The class or function that "module:Name" names, or None if Name is a registered id."""
-    module, colon, name = env.partition(":")
-    if not colon or not name.isidentifier():
+    """The class or function that "module:Name" names, or None if it registers Name as an id.
+
+    "module:Name()" is the class or function even then.
+    """
+    module, colon, written = env.partition(":")
+    if not colon or not (name := written.removesuffix("()")).isidentifier():
         return None
     try:
         imported = importlib.import_module(module)
     except (ImportError, TypeError, ValueError) as error:
         raise InputError(f"Cannot make {env}: {error}") from error
-    if any(spec.name == name and not spec.namespace for spec in gymnasium.registry.values()):
-        return None
-    return getattr(imported, name, None)
+    found = getattr(imported, name, None)
+    if not (registered := registered_as(written)):
+        return found
+    maker = gymnasium.registry[registered].entry_point
+    home = maker.partition(":")[0] if isinstance(maker, str) else getattr(maker, "__module__", "")
+    # Another module's id that happens to have this name is not what was asked for.
+    return None if home in (module, getattr(found, "__module__", module)) else found
 
 
 def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | None) -> object:
@@ -71,7 +85,9 @@ def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | Non
     except gymnasium.error.UnregisteredEnv as error:
         raise InputError(f"Cannot make {name}: {error}{_hint(name)}") from error
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
-        raise explain(f"Cannot make {name}", name, error) from error
+        # Gymnasium repeats a TypeError with the arguments, which may hold a password.
+        cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
+        raise explain(f"Cannot make {name}", name, cause) from cause
 
 
 def _hint(name: str) -> str:

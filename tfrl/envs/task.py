@@ -3,13 +3,16 @@
 import dataclasses
 import hashlib
 import json
+import os
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from tfrl.envs import info, trust, wrappers
+from tfrl.envs import ids, info, trust, wrappers
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.info import InfoMetrics
@@ -19,6 +22,8 @@ from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
 
+# The arguments of `gymnasium.make_vec` that are not those of an environment.
+_OF_MAKE_VEC = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 Opened = Bridge | Simulator
 
 
@@ -51,8 +56,11 @@ class Task:
         config = _described(env) if is_live(env) else as_config(env)
         # An id's own wrappers come with it. One for training alone is not needed to score.
         is_complete = isinstance(config.env, str) and not is_live(env) and not config.wrappers
-        kinds = () if is_complete or config.training_wrappers else opened.wrappers or ()
+        kinds = () if is_complete else opened.wrappers or ()
         needed = tuple(kind.name for kind in kinds if kind.transforms or config.wrappers)
+        if config.training_wrappers:
+            stated = {_class_name(wrappers.name_of(each)) for each in config.wrappers}
+            needed = tuple(name for name in needed if name in stated)
         shareable = _shareable_arguments(config)
         return type(self)(
             self.spaces, config, info_metrics, needed, self.has_own_bounds, _shareable=shareable
@@ -78,7 +86,8 @@ class Task:
             if self.withheld:
                 raise InputError(
                     f"The agent was trained with the arguments {', '.join(self.withheld)}, which "
-                    "its file leaves out. Give the environment's arguments in a tfrl.EnvConfig."
+                    "its file leaves out. Give a tfrl.EnvConfig with those, and with the rest: "
+                    f"kwargs={dict(self._shareable)}, max_episode_steps={ours.max_episode_steps}."
                 )
             config = dataclasses.replace(ours, env=env)
             if not training and config.vectorization != "envpool":
@@ -137,17 +146,17 @@ class Task:
         }
 
     def fingerprint(self) -> dict[str, Any]:
-        """What tells one environment from another. Private text counts, but is not shown."""
+        """What tells one environment from another. What a file leaves out counts, unshown."""
         stored, env = self.to_dict(), self.env
-        text = {name: env.kwargs[name] for name in trust.private_arguments(env)}
+        unshown = {k: _content(env.kwargs[k]) for k in env.kwargs.keys() - self._shareable.keys()}
         names = map(wrappers.name_of, (*env.wrappers, *env.training_wrappers))
-        text |= {name: None for name in names if trust.shareable_name(name) != name}
-        hidden = json.dumps(text, sort_keys=True, default=lambda value: type(value).__name__)
+        unshown |= {name: None for name in names if trust.shareable_name(name) != name}
+        digest = hashlib.sha256(repr(sorted(unshown.items())).encode()).hexdigest()
         kept = ("env_kwargs", "max_episode_steps", "wrappers", "training_wrappers", "frame_stack")
         return {
             "env": stored["env"] and _without_module(stored["env"]),
             **{key: stored[key] for key in (*kept, "needed_wrappers")},
-            "text_arguments": hashlib.sha256(hidden.encode()).hexdigest() if text else None,
+            "text_or_array_arguments": digest if unshown else None,
         }
 
     @classmethod
@@ -181,22 +190,34 @@ def states_wrappers(env: Env) -> bool:
     return isinstance(env, EnvConfig) and env.states_wrappers
 
 
+def _class_name(wrapper: str) -> str:
+    return re.split("[.:]", wrapper.partition("(")[0])[-1].strip()
+
+
 def _is_neutral(name: str) -> bool:
-    kind = getattr(gymnasium.wrappers, name.partition("(")[0].rpartition(".")[2], None)
+    kind = getattr(gymnasium.wrappers, _class_name(name), None)
     return isinstance(kind, type) and issubclass(kind, NEUTRAL)
 
 
-def _described(env: gymnasium.Env | gymnasium.vector.VectorEnv) -> EnvConfig:
-    """The id and the arguments of an environment from `gymnasium.make`, or else nothing."""
-    spec = env.unwrapped.spec
-    if isinstance(env, gymnasium.vector.VectorEnv) or not spec or spec.id not in gymnasium.registry:
+def _described(env: gymnasium.Env | VectorEnv) -> EnvConfig:
+    """The id and the arguments of an environment from `gymnasium.make` or `make_vec`, if it is."""
+    inner = env.unwrapped
+    spec, is_of_copies = inner.spec, isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+    # A vector that is not made of copies takes other arguments than a single environment.
+    is_known = is_of_copies or not isinstance(env, VectorEnv)
+    if not (is_known and spec and spec.id in gymnasium.registry):
         return EnvConfig(None)
-    usual, limit = gymnasium.registry[spec.id], time_limit_of(env)
+    usual = gymnasium.registry[spec.id]
     arguments = {
         name: value
         for name, value in spec.kwargs.items()
         if name != "render_mode" and repr(value) != repr(usual.kwargs.get(name, ...))
     }
+    if isinstance(env, VectorEnv):
+        limit = arguments.pop("max_episode_steps", None)
+        arguments = {name: value for name, value in arguments.items() if name not in _OF_MAKE_VEC}
+    else:
+        limit = time_limit_of(env)
     limits = (usual.max_episode_steps, usual.kwargs.get("max_num_frames_per_episode"))
     return EnvConfig(spec.id, arguments, None if limit in limits else limit)
 
@@ -205,14 +226,34 @@ def _name_of(env: object) -> str | None:
     """An id, or module:Name for a class or function at the top of its module."""
     if isinstance(env, str):
         return env
-    name = getattr(env, "__qualname__", "")
-    return f"{env.__module__}:{name}" if name.isidentifier() else None
+    if not (name := getattr(env, "__qualname__", "")).isidentifier():
+        return None
+    return f"{env.__module__}:{name}" + "()" * bool(ids.registered_as(name))
 
 
 def _without_module(name: str) -> str:
-    """module:Id-v0 and Id-v0 are one environment."""
+    """module:Id-v0, Id-v0 and Id are one environment."""
     last = name.rpartition(":")[2]
-    return name if last.isidentifier() and last not in gymnasium.registry else last
+    is_attribute = last.removesuffix("()").isidentifier()
+    return ids.registered_as(last) or (name.removesuffix("()") if is_attribute else last)
+
+
+def _content(value: Any) -> object:
+    """An argument in terms that another process repeats. Of other objects, only the class."""
+    if isinstance(value, str | bytes | int | float | os.PathLike):
+        return str(value)
+    if isinstance(value, Mapping):
+        return sorted((str(key), repr(_content(item))) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return list(map(_content, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [_content(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if hasattr(type(value), "__array__"):
+        array = np.asarray(value)
+        if array.dtype.hasobject:
+            return _content(array.tolist())
+        return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+    return type(value).__name__
 
 
 def _shareable_arguments(config: EnvConfig) -> dict[str, Any]:

@@ -61,8 +61,8 @@ def resolve(wrapper: Wrapper) -> Callable[[gymnasium.Env], gymnasium.Env]:
         keywords = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
     except (SyntaxError, TypeError, ValueError, MemoryError, RecursionError) as error:
         raise InputError(
-            f"Cannot read the wrapper {wrapper!r}. Write module.Name, or module.Name(size=4) with "
-            "plain Python values as its arguments."
+            f"Cannot read the wrapper {wrapper.partition('(')[0]!r}. Write module.Name, or "
+            "module.Name(size=4) with plain Python values as its arguments."
         ) from error
     found = _import(match["name"])
     return lambda env: found(env, *arguments, **keywords)

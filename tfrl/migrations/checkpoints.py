@@ -29,8 +29,9 @@ def current_description(
     done = int(stored["loop/steps"] if description else path.stem.removeprefix("step-"))
     reached = int(stored["agent/clock/steps"]) if description else done
     start = reached - (done - int(stored["header"][1]))
-    call = {"start": start, "steps": None, "reached": reached, "ended": True}
-    return description | {"call": call, "task": None, "configured": {}, "schedule_starts": None}
+    unknown: dict[str, Any] = {"task": None, "configured": {}, "schedule_starts": None}
+    call = {"start": start, "steps": None, "origin": (), "reached": reached, "ended": True}
+    return description | unknown | {"call": call}
 
 
 def restore_by_position(path: Path, loop: Loop) -> None:

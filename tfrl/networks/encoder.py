@@ -15,7 +15,7 @@ from tfrl.networks.tower import dense
 _LARGE_IMAGE = 36
 _LARGE_LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))
 _SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
-_MOST_FRAMES = 16
+_MOST_FRAMES = 8
 
 
 def height_axis(shape: Sequence[int], rule: str) -> int | None:

@@ -44,7 +44,7 @@ class Ending:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(os.path.expanduser(path))  # noqa: PTH111, as Path's raises for ~run.
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.csv"
         self.ending = self.path / "ending.json"

@@ -53,7 +53,7 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say 
     """Start a run. Nothing is written until its inputs are known to be good."""
     if plan.run.run_dir:
         RunFolder(plan.run.run_dir).require_empty()
-    files.require_writable(Path(plan.run.run_dir or "runs"))
+    files.require_writable(RunFolder(plan.run.run_dir or "runs").path)
     with contextlib.closing(_open(plan, plan.run.init_from, verbose, say)) as run:
         if plan.run.init_from and plan.run.wrappers is None and isinstance(run.loop, OnlineLoop):
             # The earlier agent may need wrappers that its file cannot name.

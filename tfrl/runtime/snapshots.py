@@ -10,6 +10,7 @@ import dis
 import functools
 import inspect
 import itertools
+import os
 import sys
 import types
 import zlib
@@ -28,13 +29,15 @@ _LIBRARIES -= {"__main__"}
 class Snapshot:
     """The values in `roots`, and in every attribute, closure and global that they lead to.
 
-    Two are equal if they met the same objects, with the same contents.
+    Two are equal if they met the same objects, with the same contents. The contents of those in
+    `ignoring` do not count.
     """
 
-    def __init__(self, *roots: object) -> None:
+    def __init__(self, *roots: object, ignoring: Iterable[object] = ()) -> None:
         self._contents: list[object] = []
         # Kept alive, so that no later object can take one's id.
-        self._met: dict[int, object] = {}
+        self._met: dict[int, object] = {id(each): each for each in ignoring}
+        self._lengths: dict[int, int] = {}
         waiting = list(roots)
         while waiting:
             value = waiting.pop()
@@ -50,6 +53,13 @@ class Snapshot:
                 if id(value) not in self._met:
                     self._met[id(value)] = value
                     waiting += _parts(value)
+                    if isinstance(value, list | collections.deque):
+                        self._lengths[id(value)] = len(value)
+
+    def grown_since(self, earlier: "Snapshot") -> list[object]:
+        """The lists that have become longer."""
+        lengths = self._lengths.items()
+        return [self._met[key] for key, now in lengths if now > earlier._lengths.get(key, now)]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and self._contents == other._contents
@@ -111,6 +121,8 @@ def _read_by(function: types.FunctionType) -> Iterator[object]:
     if "site-packages" in function.__code__.co_filename:
         # Of an installed package only the data is followed, since its code leads to too much.
         found = [each for each in found if not callable(each) and not inspect.ismodule(each)]
+    if {"environ", "getenv"} & set(names):
+        yield tuple(os.environ.items())
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__, *found)
     for module in found:
         if isinstance(module, types.ModuleType) and not _is_library(module.__name__):

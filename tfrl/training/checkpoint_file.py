@@ -21,6 +21,8 @@ from tfrl.training.learner import State, state_of
 from tfrl.training.loop import Loop
 
 FORMAT_VERSION = 2
+# The origin of an agent that starts from random weights.
+UNTRAINED = ["untrained"]
 # A replay's columns are copied in pieces of this many bytes, so that none is in memory twice.
 _PIECE = 2**22
 
@@ -37,6 +39,7 @@ class Call(NamedTuple):
         steps: The steps that it was asked for.
         log: The fingerprint of any dataset that it learns from.
         task: What is known of its environment.
+        origin: Digests of what the agent started from. Two starts are alike if they share one.
     """
 
     start: int
@@ -44,13 +47,14 @@ class Call(NamedTuple):
     settings: dict[str, Any]
     log: str | None
     task: dict[str, Any] | None
+    origin: list[str]
 
 
 def write(path: Path, loop: Loop, position: Position, call: Call, ended: bool) -> None:
     clock, settings = loop.learner.clock, loop.learner.config.to_dict()
     progress = {"reached": int(clock.steps), "ended": ended}
     description = _describe(loop, call) | {
-        "call": {"start": call.start, "steps": call.steps, **progress},
+        "call": {"start": call.start, "steps": call.steps, "origin": call.origin, **progress},
         "configured": {k: value for k, value in settings.items() if value != call.settings[k]},
         "schedule_starts": clock.starts,
     }
@@ -112,6 +116,11 @@ class Checkpoint:
             raise DamagedError(error) from error
         raise InputError(f"{path} has format {version}, which needs a newer tfrl.")
 
+    @property
+    def origin(self) -> list[str]:
+        with json_text.blaming(self.path):
+            return list(map(str, self.description["call"]["origin"]))
+
     def require_same(self, loop: Loop, call: Call, *only: str) -> None:
         """Raise unless `call` could have written it. `only` names the keys to compare, if any."""
         ours = json.loads(json.dumps(_describe(loop, call)))
@@ -123,6 +132,13 @@ class Checkpoint:
 
     def restore(self, loop: Loop, call: Call) -> None:
         """No variable changes unless the file is this call's."""
+        # An untrained agent has nothing to lose, and one that is further on has left its origin.
+        is_known = self.origin and call.origin not in ([], UNTRAINED) and call.start == self.start
+        if is_known and set(call.origin).isdisjoint(self.origin):
+            raise InputError(
+                f"{self.path} is from another run: it started from another agent. "
+                "Use another directory."
+            )
         if self.version == 1:
             migration.restore_by_position(self.path, loop)
             return
@@ -160,7 +176,7 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
         yield "spaces", "it had other observation or action spaces"
     for name, value in (theirs["task"] or {}).items():
         if (now := (ours["task"] or {}).get(name, value)) != value:
-            shown = "" if name == "text_arguments" else f": {value!r}, not {now!r}"
+            shown = "" if name == "text_or_array_arguments" else f": {value!r}, not {now!r}"
             yield "task", f"its environment differs in {name.replace('_', ' ')}{shown}"
     if theirs.get("log") and ours["log"] and theirs["log"] != ours["log"]:
         yield "log", "it learned from another dataset"

@@ -58,13 +58,15 @@ class Resume(keras.callbacks.Callback):
         steps: int,
         log: str | None,
         task: dict[str, Any] | None,
+        origin: list[str],
     ) -> None:
         """Restore this call's newest whole checkpoint, if it has any. `fit` calls this first."""
         learner = loop.learner
         self.loop, self._position = loop, position
         self._signal, self._in_batch, self._leaving = 0, False, False
-        self._call = Call(int(learner.clock.steps), steps, learner.config.to_dict(), log, task)
-        if (finished := self._finished_path(self._call.start)).exists():
+        start, settings = int(learner.clock.steps), learner.config.to_dict()
+        self._call = Call(start, steps, settings, log, task, origin)
+        if (finished := self._finished_path(start)).exists():
             self._pass_through(finished)
         elif newest := self.newest():
             if self._is_of_this_call(newest):
@@ -225,7 +227,7 @@ class Resume(keras.callbacks.Callback):
     def _restore(self, found: Checkpoint) -> None:
         loop = self.loop
         found.restore(loop, self._call)
-        self._call = self._call._replace(start=found.start)
+        self._call = self._call._replace(start=found.start, origin=found.origin)
         self._position.origin, self._position.epoch = found.position.origin, found.position.epoch
         if loop.learner.clock.is_held():
             loop.retrace()

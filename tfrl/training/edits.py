@@ -20,15 +20,15 @@ _OLDER_BATCH_HOOKS = ("on_batch_begin", "on_batch_end")
 _PROGRESS = {"built", "stop_training", "stop_evaluating", "stop_predicting"}
 
 
-def snapshot_of(source: object) -> Snapshot:
+def snapshot_of(source: object, ignoring: Sequence[object] = ()) -> Snapshot:
     """Of all that opening `source` reads. Edits to a live environment take effect unaided."""
     if is_live(source):
         return Snapshot(id(source))
     if not isinstance(source, EnvConfig):
-        return Snapshot(source)
+        return Snapshot(source, ignoring=ignoring)
     fields = vars(source) | {"kwargs": tuple(sorted(source.kwargs.items()))}
     names = [each for each in (source.env, *source.wrappers) if isinstance(each, str)]
-    return Snapshot(*fields.values(), *map(_named_by, names))
+    return Snapshot(*fields.values(), *map(_named_by, names), ignoring=ignoring)
 
 
 def _named_by(name: str) -> object:

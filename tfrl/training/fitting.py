@@ -54,7 +54,7 @@ def fitting(
         for resumer in resumers:
             log = fingerprint(source) if isinstance(source, Dataset) else trainer.filled_from
             task = learner.task.fingerprint() if isinstance(loop, OnlineLoop) else None
-            resumer.attach(loop, position, int(steps), log, task)
+            resumer.attach(loop, position, int(steps), log, task, trainer.origin())
     # A checkpoint may have brought back a setting that a callback had changed.
     trainer.retrace_in_place()
     schedule = EpochSchedule(loop, position, int(steps), epochs.stop)

@@ -1,6 +1,8 @@
 """What an agent keeps between `fit` calls but does not save: its loop and its replay."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import cast
 
 import tensorflow as tf
@@ -13,7 +15,8 @@ from tfrl.migrations.agent_files import recover_clock
 from tfrl.networks import backend
 from tfrl.runtime.snapshots import Snapshot
 from tfrl.training import edits
-from tfrl.training.fingerprint import fingerprint
+from tfrl.training.checkpoint_file import UNTRAINED
+from tfrl.training.fingerprint import fingerprint, of_recipe, of_weights
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop
@@ -40,10 +43,27 @@ class Trainer:
         self._source: Source | None = None
         self._source_seen: Snapshot | None = None
         self._agent_seen: list[object] = []
+        # Lists that the environment has added to as it ran. They are its records, not its settings.
+        self._records: list[object] = []
+        self._inherited: list[str] = []
 
     @property
     def steps(self) -> int:
         return int(self.loop.steps) if self.loop else 0
+
+    def origin(self) -> list[str]:
+        """Digests of where the weights came from, or none if the agent trained in this process."""
+        if self.steps:
+            return []
+        if self.learner.clock.is_untrained():
+            return self._inherited or UNTRAINED
+        return self._inherited or [of_weights(self.learner)]
+
+    def inherit(self, source: "Trainer") -> None:
+        """Note that the agent has taken the weights of the one that `source` trains."""
+        recipe = [of_recipe(source.learner)] if source.steps else []
+        self._inherited = [of_weights(source.learner), *recipe]
+        self.forget_graphs()
 
     def open(self, source: Source) -> Loop:
         """The loop that learns from `source`. Making it builds the agent, and shows any mistake."""
@@ -94,10 +114,25 @@ class Trainer:
 
     def remember(self, within_epoch: bool = False) -> None:
         """Count edits from here on. What an environment does to itself as it runs is no edit."""
-        if self._source_seen is None or isinstance(self.loop, OnlineLoop):
-            self._source_seen = edits.snapshot_of(self._source)
+        earlier = self._source_seen
+        if earlier is None or isinstance(self.loop, OnlineLoop):
+            seen = edits.snapshot_of(self._source, self._records)
+            if earlier and not self.source_is_stale and (grown := seen.grown_since(earlier)):
+                self._records += grown
+                seen = edits.snapshot_of(self._source, self._records)
+            self._source_seen = seen
         if not within_epoch:
             self._agent_seen = edits.traced_values(self.learner)
+
+    @contextlib.contextmanager
+    def scoring(self) -> Iterator[None]:
+        """What other copies of the environment change inside this block is no edit either."""
+        source = self._source if isinstance(self.loop, OnlineLoop) else None
+        if source is not None:
+            self._notice_edits(source, within_epoch=True)
+        yield
+        if source is not None:
+            self.remember(within_epoch=True)
 
     def follow_edits(self, within_epoch: bool) -> Loop | None:
         """A new loop that goes on with the epoch, if a callback has outdated the old one.
@@ -120,7 +155,7 @@ class Trainer:
     def _notice_edits(self, source: Source, within_epoch: bool) -> None:
         # A whole log, or every layer, is too much to go through after each batch.
         if isinstance(self.loop, OnlineLoop) or not within_epoch:
-            self.source_is_stale |= edits.snapshot_of(source) != self._source_seen
+            self.source_is_stale |= edits.snapshot_of(source, self._records) != self._source_seen
         if not within_epoch and edits.traced_values(self.learner) != self._agent_seen:
             self.forget_graphs()
 
@@ -131,6 +166,7 @@ class Trainer:
         loop.steps.assign(self.steps)
         self.loop, self._source, self._source_seen = loop, source, None
         self._graphs_are_stale = self.source_is_stale = False
+        self._records = []
         loop.restart()
         self.remember()
         return loop
