@@ -159,3 +159,11 @@ def test_a_categorical_critic_refuses_a_loss_for_returns(loss):
         critic.compile(loss=loss)
     critic.compile(loss="kl_divergence")
     assert critic.loss == "kl_divergence"
+
+
+def test_a_loss_that_was_refused_as_the_agent_was_built_is_refused_again():
+    agent = Distributional(hidden_units=())
+    agent.compile(loss={"critic": "huber"})
+    for _ in range(2):
+        with pytest.raises(tfrl.InputError, match="a loss for returns"):
+            agent.fit(Endings("dqn"), steps=8, verbose=0)

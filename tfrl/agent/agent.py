@@ -206,6 +206,8 @@ class Agent(Algorithm):
         is an environment, in which greedy episodes give `val_return`. `log_info` names keys of the
         environment's `info`, whose sums over an episode are logged as `info_KEY`.
         """
+        if self.built and self.optimizer is None:  # `build` refused what `compile` was given.
+            self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self.run_eagerly)
         metrics, wanted = parse_log_info(log_info), range(initial_epoch, epochs)
         validation = (validation_data, validation_episodes, validation_freq)
         private_apis.forget_restored_epoch(self)
