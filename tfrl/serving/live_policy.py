@@ -72,8 +72,9 @@ class Controller:
     def predict(
         self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None, batch_size: int
     ) -> Any:
+        policy = self.policy(sample=False)
         inputs = self._inputs(self._leaves(observations), state, mask)
-        outputs = in_slices(self.policy(sample=False), inputs, batch_size)
+        outputs = in_slices(policy, inputs, batch_size)
         actions = self._agent.spaces.actions.unflatten(outputs)
         return (actions, outputs["state"]) if "state" in inputs else actions
 
