@@ -2,22 +2,18 @@
 
 from typing import Annotated, Any
 
-import keras
 import tensorflow as tf
 
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.continuous import ActionNoise, require_box
 from tfrl.algorithms.families.off_policy import OffPolicyAgent
-from tfrl.algorithms.td3 import TD3Config
+from tfrl.algorithms.td3 import TD3Config, build_actor_and_critics, delayed_update
 from tfrl.batches.experience import Decision, Sequences, Transitions
 from tfrl.batches.specs import ReplaySpec, SequenceSpec
 from tfrl.errors import InputError
 from tfrl.forecasting.windows import RelativeWindow, Window
-from tfrl.networks.actor import Actor
-from tfrl.networks.critic import Critic
 from tfrl.networks.memory import CELLS, Memory
 from tfrl.networks.network import Logs, Network, States
-from tfrl.ops import losses, statistics
 from tfrl.runtime import control
 from tfrl.settings import Option, Units
 from tfrl.spaces.spaces import Observation, Spaces
@@ -85,21 +81,8 @@ class RDPG(OffPolicyAgent):
         # How observations reach the networks: as a history, or as a window on a series.
         self.reader = _FORMS[config.form](self)
         actor, critic = self.reader.architectures()
-        states, actions = self.reader.as_first_step(*self.example())
-        self.actor = Actor(
-            self.spaces.action,
-            head="deterministic",
-            action_activation=config.action_activation,
-            **actor,
-        )
-        self.critic = Critic(
-            members=config.critics, never_positive=config.critic_head == "log_sigmoid", **critic
-        )
-        self.target_actor = self.actor.make_target(states)
-        self.target_critic = self.critic.make_target((states, actions))
-        if config.critic_loss == "huber":
-            self.critic.compile(loss=keras.losses.Huber())
-        return [self.actor, self.critic]
+        example = self.reader.as_first_step(*self.example())
+        return build_actor_and_critics(self, actor, critic, *example)
 
     def states(self, observation: Observation) -> States:
         return self.reader.states(observation)
@@ -146,31 +129,12 @@ class RDPG(OffPolicyAgent):
         return self.target_critic.lowest((next_states, actions))
 
     def train_step(self, batch: Any) -> Logs:
-        config, (history, steps, next_history) = self.config, self.reader.unpack(batch)
+        history, steps, next_history = self.reader.unpack(batch)
         # A sequence's `next_history` starts at its first observation, to warm the memory, so it
         # gives T + 1 values, and the targets need the last T. For windows this keeps every row.
         next_values = self.next_values(next_history)[..., -steps.reward.shape[-1] :]
         logs = self.step_critic(history, steps, next_values)
-
-        def actor_objective() -> Logs:
-            actions = self.actor(history, training=True)
-            q_values = self.critic.first((history, actions))
-            if not config.cloning_weight:
-                return {"loss": -statistics.mean(q_values, steps.weight)}
-            cloning = self.current("cloning_weight")
-            loss = losses.q_and_cloning_loss(q_values, actions, steps.action, steps.weight, cloning)
-            return {"loss": loss}
-
-        def move_targets() -> None:
-            self.target_actor.follow(self.actor, config.tau)
-            self.target_critic.follow(self.critic, config.tau)
-
-        updates = self.clock.updates + 1
-        actor_loss = control.every(
-            config.actor_interval, updates, lambda: self.actor.minimize(actor_objective)["loss"]
-        )
-        control.every(config.target_interval, updates, move_targets)
-        return {**logs, "actor_loss": actor_loss}
+        return {**logs, "actor_loss": delayed_update(self, history, steps)}
 
 
 class History:

@@ -1,6 +1,7 @@
 """Twin delayed DDPG (Fujimoto et al. 2018). With its three changes turned off, it is DDPG."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any, cast
 
 import keras
 import tensorflow as tf
@@ -70,23 +71,10 @@ class TD3(OffPolicyAgent):
         require_box(self, spaces)
 
     def build_networks(self) -> list[Network]:
-        config, self.noise = self.config, ActionNoise(self)
-        actor, (states, actions) = self.factory.arguments("actor"), self.example()
+        self.noise = ActionNoise(self)
+        actor, example = self.factory.arguments("actor"), self.example()
         critic = self.factory.arguments("critic", keep_hidden_layers=True)
-        self.actor = Actor(
-            self.spaces.action,
-            head="deterministic",
-            action_activation=config.action_activation,
-            **actor,
-        )
-        self.critic = Critic(
-            members=config.critics, never_positive=config.critic_head == "log_sigmoid", **critic
-        )
-        self.target_actor = self.actor.make_target(states)
-        self.target_critic = self.critic.make_target((states, actions))
-        if config.critic_loss == "huber":
-            self.critic.compile(loss=keras.losses.Huber())
-        return [self.actor, self.critic]
+        return build_actor_and_critics(self, actor, critic, *example)
 
     def decide(
         self, observation: Observation, state: tf.Tensor | None, seeds: tf.Tensor | None
@@ -107,26 +95,57 @@ class TD3(OffPolicyAgent):
         return self.target_critic.lowest((next_states, actions))
 
     def train_step(self, batch: Transitions) -> Logs:
-        config, states = self.config, self.states(batch.observation)
+        states = self.states(batch.observation)
         next_values = self.next_values(self.states(batch.next_observation))
         logs = self.step_critic(states, batch, next_values)
+        return {**logs, "actor_loss": delayed_update(self, states, batch)}
 
-        def actor_objective() -> Logs:
-            actions = self.actor(states, training=True)
-            q_values = self.critic.first((states, actions))
-            if not config.cloning_weight:
-                return {"loss": -statistics.mean(q_values, batch.weight)}
-            cloning = self.current("cloning_weight")
-            loss = losses.q_and_cloning_loss(q_values, actions, batch.action, batch.weight, cloning)
-            return {"loss": loss}
 
-        def move_targets() -> None:
-            self.target_actor.follow(self.actor, config.tau)
-            self.target_critic.follow(self.critic, config.tau)
+def build_actor_and_critics(
+    agent: OffPolicyAgent,
+    actor: Mapping[str, Any],
+    critic: Mapping[str, Any],
+    states: States,
+    actions: tf.Tensor,
+) -> list[Network]:
+    """Give `agent` both networks, from their arguments, and a target for each."""
+    config = cast(TD3Config, agent.config)
+    agent.actor = Actor(
+        agent.spaces.action,
+        head="deterministic",
+        action_activation=config.action_activation,
+        **actor,
+    )
+    agent.critic = Critic(
+        members=config.critics, never_positive=config.critic_head == "log_sigmoid", **critic
+    )
+    agent.target_actor = agent.actor.make_target(states)
+    agent.target_critic = agent.critic.make_target((states, actions))
+    if config.critic_loss == "huber":
+        agent.critic.compile(loss=keras.losses.Huber())
+    return [agent.actor, agent.critic]
 
-        updates = self.clock.updates + 1
-        actor_loss = control.every(
-            config.actor_interval, updates, lambda: self.actor.minimize(actor_objective)["loss"]
-        )
-        control.every(config.target_interval, updates, move_targets)
-        return {**logs, "actor_loss": actor_loss}
+
+def delayed_update(agent: OffPolicyAgent, states: States, batch: Transitions) -> tf.Tensor:
+    """Step the actor and move the targets, each at its own interval. Gives the actor's loss."""
+    config = cast(TD3Config, agent.config)
+
+    def actor_objective() -> Logs:
+        actions = agent.actor(states, training=True)
+        q_values = agent.critic.first((states, actions))
+        if not config.cloning_weight:
+            return {"loss": -statistics.mean(q_values, batch.weight)}
+        cloning = agent.current("cloning_weight")
+        loss = losses.q_and_cloning_loss(q_values, actions, batch.action, batch.weight, cloning)
+        return {"loss": loss}
+
+    def move_targets() -> None:
+        agent.target_actor.follow(agent.actor, config.tau)
+        agent.target_critic.follow(agent.critic, config.tau)
+
+    updates = agent.clock.updates + 1
+    actor_loss = control.every(
+        config.actor_interval, updates, lambda: agent.actor.minimize(actor_objective)["loss"]
+    )
+    control.every(config.target_interval, updates, move_targets)
+    return actor_loss
