@@ -29,6 +29,10 @@ from tfrl.spaces.spaces import Spaces
 # A second log of one plant passes the first one's range a little. This is the mean excess that
 # may be clipped away, as a share of the narrower range.
 _MOST_EXCESS = 0.05
+LACKS_MASKS = (
+    "The agent obeys action masks, which this log does not hold. If it has them, name them "
+    'as in `columns="action_mask=NAME"`.'
+)
 
 
 def spaces_of(dataset: Dataset) -> Spaces:
@@ -57,10 +61,7 @@ def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
     if spaces.mask_observed and theirs.mask_leaves and not theirs.mask_observed:
         raise InputError(f'The agent obeys observation["{MASK}"], which the log does not.')
     if spaces.given.masked and dataset.action_masks is None:
-        raise InputError(
-            "The agent obeys action masks, which this log does not hold. If it has them, name them "
-            'as in `columns="action_mask=NAME"`.'
-        )
+        raise InputError(LACKS_MASKS)
     if spaces.leaves.keys() != theirs.leaves.keys():
         raise InputError(f"The agent observes {spaces.observation}, not {theirs.observation}.")
     seen, reached = (

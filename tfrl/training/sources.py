@@ -114,10 +114,7 @@ def _require_same_masking(learner: Learner, masked: bool) -> None:
             "The log has action masks, but the agent was built without them and would ignore "
             "them. Let the log build the agent, or use an environment that gives masks too."
         )
-    raise InputError(
-        "The agent obeys action masks, which this log does not hold. If it has them, name them "
-        'as in `columns="action_mask=NAME"`.'
-    )
+    raise InputError(matching.LACKS_MASKS)
 
 
 def fit_normalizers(learner: Learner, steps: Experience) -> None:
