@@ -23,9 +23,10 @@ def always(action):
 
 
 def test_a_third_of_the_tasks_is_held_out_from_every_family():
-    held_out = [task for task in TASKS.values() if task.held_out]
-    assert 3 * len(held_out) == len(TASKS)
-    assert {task.family for task in held_out} == {task.family for task in TASKS.values()}
+    compared = [task for task in TASKS.values() if task.has_baselines]
+    held_out = [task for task in compared if task.held_out]
+    assert 3 * len(held_out) == len(compared)
+    assert {task.family for task in held_out} == {task.family for task in compared}
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -125,6 +126,17 @@ def test_the_summary_shows_a_loss_and_counts_only_tasks_that_all_sides_finished(
     shown = report.tables("ppo", plan, results.read(results.COMMITTED) | known)
     assert "| ours | 0.50 (0.50 to 0.50) | rare_loss 0.50 | 1, rare_loss by 0.50 | 7 |" in shown
     assert "| sb3 | 1.00 (1.00 to 1.00) | rare_loss 1.00 | 0 | 7 |" in shown
+
+
+def test_a_task_without_baselines_is_shown_apart(monkeypatch):
+    monkeypatch.setitem(TASKS, "queue", dataclasses.replace(TASKS["queue"], has_baselines=False))
+    found = {"rare_loss": 0.875, "queue": 400}
+    plan = {(task, "ours"): [Run.of("ours", "ppo", task, 0)] for task in found}
+    known = {plan[task, "ours"][0]: Result(value, 7) for task, value in found.items()}
+    shown = report.tables("ppo", plan, results.read(results.COMMITTED) | known)
+    compared, alone = shown.split("| PPO, with no baseline |")
+    assert "| On 1 tasks |" in compared and "queue" not in compared
+    assert "| queue |" in alone and "rare_loss" not in alone
 
 
 def test_a_held_out_task_is_refused_without_the_flag(tmp_path):

@@ -69,8 +69,9 @@ def plan_for(
     plan = {}
     for task in (task for task in tasks if TASKS[task].suits(algo)):
         plan[task, ours] = [Run.of(ours, algo, task, seed, settings) for seed in seeds]
-        for side in (side for side, algos in sides.BASELINES.items() if algo in algos):
-            plan[task, side] = [Run.of(side, algo, task, seed) for seed in SCORING_SEEDS]
+        for side, algos in sides.BASELINES.items():
+            if algo in algos and TASKS[task].has_baselines:
+                plan[task, side] = [Run.of(side, algo, task, seed) for seed in SCORING_SEEDS]
     return plan
 
 

@@ -57,6 +57,21 @@ def shortfalls(side: str, columns: dict[str, Column]) -> dict[str, float]:
 
 def tables(algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, Result]) -> str:
     """`plan` has the runs of each (task, side). Those that lack a seed are left out."""
+    compared = {key: runs for key, runs in plan.items() if TASKS[key[0]].has_baselines}
+    alone = {key: runs for key, runs in plan.items() if key not in compared}
+    shown = []
+    if compared:
+        table, columns = _by_task(algo.upper(), algo, compared, known)
+        shown += [table, _summary(columns)]
+    if alone:
+        shown.append(_by_task(f"{algo.upper()}, with no baseline", algo, alone, known)[0])
+    return "\n\n".join(shown) + "\n"
+
+
+def _by_task(
+    title: str, algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, Result]
+) -> tuple[str, dict[str, Column]]:
+    """A table with a row for each task, and each side's column of it."""
     scales = {
         task: (known[Run.constant(task)].mean_return, returns.best_return(TASKS[task]))
         for task, _ in plan
@@ -73,8 +88,7 @@ def tables(algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, R
         + [str(column.get(task, "")) for column in columns.values()]
         for task, scale in scales.items()
     ]
-    by_task = _markdown([algo.upper(), "Steps", "Constant", "Best", *columns], rows)
-    return f"{by_task}\n\n{_summary(columns)}\n"
+    return _markdown([title, "Steps", "Constant", "Best", *columns], rows), columns
 
 
 def _summary(columns: dict[str, Column]) -> str:

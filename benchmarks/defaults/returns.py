@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Dict, Sequence
 
 from benchmarks.defaults.tasks import Task
 from benchmarks.runners.protocol import SCORING_SEED, Policy
@@ -24,16 +26,24 @@ def expected_return(task: Task, policy: Policy) -> float:
 def played_return(task: Task, policy: Policy, episodes: int) -> float:
     playing = {row: task.make() for row in range(episodes)}
     # Rows stay after their episodes end, since a compiled policy is traced for each batch size.
-    observations = np.array([env.reset(seed=SCORING_SEED + row)[0] for row, env in playing.items()])
+    observations = [env.reset(seed=SCORING_SEED + row)[0] for row, env in playing.items()]
+    space = playing[0].observation_space
     total = 0.0
     while playing:
-        actions = policy(observations)
+        actions = policy(_batch(space, observations))
         for row, env in list(playing.items()):
             observations[row], reward, terminated, truncated, _ = env.step(actions[row])
             total += float(reward)
             if terminated or truncated:
                 playing.pop(row).close()
     return total / episodes
+
+
+def _batch(space: gymnasium.Space, rows: list[Any]) -> Any:
+    """As `predict` takes it. The rows of a Sequence differ in length, so they stay a list."""
+    if isinstance(space, Dict):
+        return {key: _batch(part, [row[key] for row in rows]) for key, part in space.items()}
+    return list(rows) if isinstance(space, Sequence) else np.array(rows)
 
 
 def _backward_induction(
@@ -84,5 +94,7 @@ def constant_return(task: Task) -> float:
     return max(expected_return(task, policy) for policy in policies)
 
 
-def _repeat(action: np.ndarray, observations: np.ndarray) -> np.ndarray:
+def _repeat(action: np.ndarray, observations: Any) -> np.ndarray:
+    if isinstance(observations, dict):
+        return _repeat(action, next(iter(observations.values())))
     return np.stack([action] * len(observations))

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from benchmarks.defaults import operations
+from benchmarks.defaults import operations, structured
 
 ALGORITHMS = ("ppo", "dqn", "a2c", "trpo", "pqn", "td3", "sac")
 # Learning from a replay costs more for each step, so these algorithms get fewer.
@@ -19,6 +20,15 @@ _NEEDS_CONTINUOUS = {"dqn": False, "pqn": False, "td3": True, "sac": True}
 
 def digest(value: Any) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+
+
+def _numbers(value: Any) -> list[float]:
+    """Every number in nested dicts, tuples and arrays."""
+    if isinstance(value, dict):
+        return _numbers(tuple(value.values()))
+    if isinstance(value, tuple):
+        return [number for part in value for number in _numbers(part)]
+    return np.ravel(value).tolist()
 
 
 class WithoutInfo(gymnasium.Wrapper):
@@ -33,7 +43,16 @@ class WithoutInfo(gymnasium.Wrapper):
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """`published` is the best known return and its source. Without it, the best is worked out."""
+    """A problem, and how long to train and to score on it.
+
+    Attributes:
+        published: The best known return and its source. Without it, the best is worked out.
+        algos: The algorithms that can be told the problem, if their kind of action fits too.
+        has_baselines: False for a problem that the releases and Stable-Baselines3 cannot be told.
+            It is then run for tfrl alone, and reported apart.
+        settings: The agent's settings that state the problem, and tune nothing.
+        env_options: The same for the `tfrl.EnvConfig` that trains. Its `kwargs` go to `make`.
+    """
 
     family: str
     env: str
@@ -43,9 +62,15 @@ class Task:
     time_limit: int | None = None
     continuous: bool = False
     held_out: bool = False
+    algos: tuple[str, ...] = ALGORITHMS
+    has_baselines: bool = True
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    env_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
-    def make(self) -> gymnasium.Env:
+    def make(self, **arguments: Any) -> gymnasium.Env:
         """An environment for which tfrl has neither a preset nor a compiled twin."""
+        if self.family == "structured":
+            return wrappers.TimeLimit(getattr(structured, self.env)(**arguments), self.time_limit)
         if self.family == "operations":
             arguments = {"continuous": self.continuous} if self.env == "Inventory" else {}
             return wrappers.TimeLimit(getattr(operations, self.env)(**arguments), self.time_limit)
@@ -61,7 +86,8 @@ class Task:
         return WithoutInfo(gymnasium.make(self.env, max_episode_steps=self.time_limit))
 
     def suits(self, algo: str) -> bool:
-        return _NEEDS_CONTINUOUS.get(algo, self.continuous) == self.continuous
+        fits_actions = _NEEDS_CONTINUOUS.get(algo, self.continuous) == self.continuous
+        return fits_actions and algo in self.algos
 
     def budget(self, algo: str) -> int:
         return min(self.steps, _MOST_STEPS.get(algo, self.steps))
@@ -74,14 +100,15 @@ class Task:
         parameters and by what they do on fixed actions.
         """
         facts: list[Any] = [self.env, self.episodes, self.time_limit, self.continuous]
-        if self.family == "operations":
+        facts += [*self.settings.items(), *self.env_options.items()]
+        if self.family in ("operations", "structured"):
             env = self.make().unwrapped
             facts += dataclasses.astuple(env)
             env.action_space.seed(0)
             env.reset(seed=0)
             for _ in range(100):
                 observation, reward, ended, *_ = env.step(env.action_space.sample())
-                facts += [f"{number:.4g}" for number in (*observation, reward, ended)]
+                facts += [f"{number:.4g}" for number in _numbers((observation, reward, ended))]
                 if ended:
                     env.reset()
         return digest(facts)
@@ -100,6 +127,7 @@ _tabular = functools.partial(Task, "tabular")
 _gymnax = functools.partial(Task, "gymnax")
 _minigrid = functools.partial(Task, "minigrid")
 _operations = functools.partial(Task, "operations", time_limit=100)
+_structured = functools.partial(Task, "structured", time_limit=100, has_baselines=False)
 
 _TUNING = {
     "cartpole": _classic("CartPole-v1", 50_000, (500, _CEILING), episodes=50),
@@ -132,6 +160,9 @@ _HELD_OUT = {
     "space_invaders": _gymnax("SpaceInvaders-MinAtar", 100_000, (131, _GYMNAX)),
     "walker2d": _mujoco("Walker2d-v5", 150_000, (4717.8, _ZOO)),
 }
-TASKS = _TUNING | {
-    name: dataclasses.replace(task, held_out=True) for name, task in _HELD_OUT.items()
+_WITHOUT_BASELINES: dict[str, Task] = {}
+TASKS = {
+    **_TUNING,
+    **{name: dataclasses.replace(task, held_out=True) for name, task in _HELD_OUT.items()},
+    **_WITHOUT_BASELINES,
 }

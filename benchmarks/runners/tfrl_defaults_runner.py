@@ -13,9 +13,12 @@ def run(workload: protocol.Workload) -> protocol.Result:
     import tfrl
 
     def train(run: results.Run) -> protocol.Policy | None:
-        agent = getattr(tfrl, run.algo.upper())(seed=run.seed, **json.loads(run.settings))
+        task = TASKS[run.task]
+        settings = {**task.settings, **json.loads(run.settings)}
+        agent = getattr(tfrl, run.algo.upper())(seed=run.seed, **settings)
+        env = tfrl.EnvConfig(task.make, **task.env_options) if task.env_options else task.make
         try:
-            agent.fit(TASKS[run.task].make, steps=run.steps, verbose=0)
+            agent.fit(env, steps=run.steps, verbose=0)
         except tfrl.DivergedError:
             return None
         return agent.predict

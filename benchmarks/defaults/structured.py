@@ -1,0 +1,76 @@
+"""Problems that the baselines cannot be told. Each has a `rule`, which is its best policy."""
+
+import dataclasses
+import statistics
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, Sequence
+
+from benchmarks.defaults.operations import unbounded
+
+Step = tuple[Any, float, bool, bool, dict]
+
+
+@dataclasses.dataclass(eq=False)
+class Dispatch(gymnasium.Env):
+    """One decision. Jobs wait in several districts, and a van earns the best fee where it goes."""
+
+    fewest_jobs: int = 9
+    most_jobs: int = 9
+    districts: int = 3
+
+    def __post_init__(self) -> None:
+        job = Dict(district=Discrete(self.districts), fee=Box(0, 100, ()))
+        self.observation_space, self.action_space = Sequence(job), Discrete(self.districts)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        count = self.np_random.integers(self.fewest_jobs, self.most_jobs + 1)
+        districts = self.np_random.integers(self.districts, size=count)
+        fees = self.np_random.uniform(0, 100, count).astype(np.float32)
+        pairs = zip(districts, fees, strict=True)
+        self._jobs = tuple({"district": district, "fee": fee} for district, fee in pairs)
+        return self._jobs, {}
+
+    def step(self, district: int) -> Step:
+        fees = [job["fee"] for job in self._jobs if job["district"] == district]
+        return (), float(max(fees, default=0)), True, False, {}
+
+    def rule(self, observations: list[tuple[dict, ...]]) -> np.ndarray:
+        best = [max(jobs, key=lambda job: job["fee"], default=None) for jobs in observations]
+        return np.array([job["district"] if job else 0 for job in best])
+
+
+@dataclasses.dataclass(eq=False)
+class Newsvendor(gymnasium.Env):
+    """One decision: how much to stock, on a forecast. The simulator also shows the true demand.
+
+    A policy that read the demand would beat the `rule`, and could not be used.
+    """
+
+    price: float = 4.0
+    cost: float = 1.0
+    forecast_error: float = 10.0
+
+    def __post_init__(self) -> None:
+        self.observation_space = Dict(forecast=unbounded(1), demand=unbounded(1))
+        self.action_space = Box(0, 200, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        forecast = self.np_random.uniform(50, 150, 1)
+        demand = self.np_random.normal(forecast, self.forecast_error)
+        self._day = {"forecast": forecast.astype(np.float32), "demand": demand.astype(np.float32)}
+        return self._day, {}
+
+    def step(self, stock: np.ndarray) -> Step:
+        profit = self.price * np.minimum(stock, self._day["demand"]) - self.cost * stock
+        return self._day, profit.item(), True, False, {}
+
+    def rule(self, observations: dict[str, np.ndarray]) -> np.ndarray:
+        """The quantile of demand at which one more unit gains as much as it risks."""
+        margin = 1 - self.cost / self.price
+        spare = statistics.NormalDist(0, self.forecast_error).inv_cdf(margin)
+        return observations["forecast"] + spare
