@@ -11,7 +11,7 @@ from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import json_text
-from tfrl.settings import Config, Option, Units, alternatives
+from tfrl.settings import Config, Names, Option, Units, alternatives
 
 
 def _whole_number(text: str) -> int:
@@ -45,6 +45,7 @@ _READERS: dict[Any, Any] = {
     str: str,
     dict: _mapping,
     Units: lambda text: tuple(_whole_number(part) for part in text.split(",") if part.strip()),
+    Names: lambda text: tuple(part.strip() for part in text.split(",") if part.strip()),
 }
 
 

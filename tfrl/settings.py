@@ -21,6 +21,7 @@ Adjustable = float | Schedule
 # The same, but a schedule counts its optimizer's updates, as in Keras.
 Rate = float | Schedule
 Units = tuple[int, ...]
+Names = tuple[str, ...]
 
 _PLAIN_TYPES: dict[Any, tuple[Any, str]] = {
     bool: (bool, "true or false"),
@@ -29,12 +30,13 @@ _PLAIN_TYPES: dict[Any, tuple[Any, str]] = {
     str: (str, "text"),
     dict: (Mapping, "names with their values"),
     Units: ((), "a list of layer sizes"),
+    Names: ((), "a list of names"),
 }
 
 
 def alternatives(kind: Any) -> tuple[Any, ...]:
     """The members of a union, of which the first is a plain type."""
-    return (kind,) if kind == Units else typing.get_args(kind) or (kind,)
+    return (kind,) if kind in (Units, Names) else typing.get_args(kind) or (kind,)
 
 
 def with_schedules(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,8 +74,8 @@ class Option:
         plain, *others = alternatives(kind)
         if isinstance(value, tuple(others)):
             return value
-        if plain == Units and isinstance(value, list | tuple):
-            return tuple(self.check(name, int, each) for each in value)
+        if plain in (Units, Names) and isinstance(value, list | tuple):
+            return tuple(self.check(name, typing.get_args(plain)[0], each) for each in value)
         accepted, wording = _PLAIN_TYPES[plain]
         if not isinstance(value, accepted) or isinstance(value, bool) != (plain is bool):
             raise InputError(f"`{name}` must be {wording}, not {value!r}.")
