@@ -11,7 +11,7 @@ from tfrl.agent.registry import AGENTS, agent_class
 from tfrl.errors import InputError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import json_text
-from tfrl.settings import Config, Names, Option, Units, alternatives
+from tfrl.settings import Config, Names, Option, Schedule, Units, alternatives, parse_schedule
 
 
 def _whole_number(text: str) -> int:
@@ -21,6 +21,13 @@ def _whole_number(text: str) -> int:
     if not float(text).is_integer():
         raise ValueError("expected a whole number")
     return int(float(text))
+
+
+def _number_or_schedule(text: str) -> Any:
+    """A schedule is written as a call, or as the JSON that a run folder holds."""
+    if text.lstrip().startswith("{"):
+        return json_text.parse(text)
+    return parse_schedule(text) if "(" in text else float(text)
 
 
 def _json_or_text(text: str) -> Any:
@@ -53,13 +60,14 @@ class _Parser(flags.ArgumentParser, flags.ArgumentSerializer):
     def __init__(self, kind: Any) -> None:
         self._plain, *others = alternatives(kind)
         self._takes_none = type(None) in others and self._plain is not str
+        self._takes_schedule = Schedule in others
 
     def parse(self, argument: Any) -> Any:
         if not isinstance(argument, str):
             return argument
         if self._takes_none and argument.lower() == "none":
             return None
-        return _READERS[self._plain](argument)
+        return (_number_or_schedule if self._takes_schedule else _READERS[self._plain])(argument)
 
     def serialize(self, value: Any) -> str:
         return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
@@ -71,6 +79,7 @@ def define(*groups: type[Config]) -> None:
     for name, group in owners.items():
         (kind, option), default = group.options()[name], getattr(group, name)
         doc = option.doc + (f" One of: {', '.join(option.choices)}." if option.choices else "")
+        doc += " It takes a schedule." * (name in group.adjustable())
         if kind is bool:
             flags.DEFINE_boolean(name, default, doc, module_name=sys.argv[0])
         else:

@@ -4,7 +4,8 @@
     python -m apps.train --resume=RUN_DIR [--steps=TOTAL] [--device=cpu] [--trust]
 
 --algo=NAME --help lists that algorithm's settings. A flag overrides a tuned preset, and a preset
-overrides the default shown. "none" clears an optional number.
+overrides the default shown. "none" clears an optional number. A schedule is one of Keras's, as in
+--entropy_weight='PolynomialDecay(0.01,1e5,0)'.
 """
 
 from typing import Any

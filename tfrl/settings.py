@@ -1,5 +1,6 @@
 """Settings as checked, documented dataclasses, which also drive flags and saved files."""
 
+import ast
 import dataclasses
 import difflib
 import functools
@@ -43,16 +44,38 @@ def with_schedules(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Undo `to_dict` and import nothing: a schedule is one of Keras's, or is registered there."""
 
     def schedule(value: Mapping[str, Any]) -> Any:
-        kind: Any = keras.saving.get_registered_object(str(value.get("registered_name")))
-        kind = kind or getattr(keras.optimizers.schedules, str(value.get("class_name")), None)
-        if Schedule not in getattr(kind, "__mro__", ()):
-            raise InputError(f"{value.get('class_name')!r} is no schedule that Keras knows.")
+        kind = _schedule_class(str(value.get("class_name")), str(value.get("registered_name")))
         return kind.from_config(value["config"])
 
     return {
         name: schedule(value) if isinstance(value, dict) and "class_name" in value else value
         for name, value in stored.items()
     }
+
+
+def parse_schedule(text: str) -> dict[str, Any]:
+    """A call such as "PolynomialDecay(0.01, 1e5, 0)", in the form that `with_schedules` reads."""
+    try:
+        call = ast.parse(text.strip(), mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ValueError("that is no call")
+        arguments = [ast.literal_eval(each) for each in call.args]
+        keywords = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+        schedule = _schedule_class(call.func.id)(*arguments, **keywords)
+        stored = keras.saving.serialize_keras_object(schedule)
+    except (SyntaxError, TypeError, ValueError, MemoryError, RuntimeError) as error:
+        raise InputError(
+            f"Expected a number, or a Keras schedule such as PolynomialDecay(0.01,1e5,0): {error}"
+        ) from error
+    return stored
+
+
+def _schedule_class(name: str, registered_name: str = "") -> Any:
+    kind: Any = keras.saving.get_registered_object(registered_name)
+    kind = kind or getattr(keras.optimizers.schedules, name, None)
+    if Schedule not in getattr(kind, "__mro__", ()):
+        raise InputError(f"{name!r} is no schedule that Keras knows.")
+    return kind
 
 
 @dataclasses.dataclass(frozen=True)

@@ -280,11 +280,11 @@ def test_a_setting_that_cannot_change_is_refused_by_name():
     agent = small("ppo")
     with pytest.raises(tfrl.InputError, match=r"configure\(entropy_weight=0.1\)"):
         agent.entropy_weight = 0.1
-    agent.configure(gamma=0.5)
+    agent.configure(reward_scale=0.5)
     agent.build(Match())
-    with pytest.raises(tfrl.InputError, match=r"`gamma` cannot change.*init_from"):
-        agent.config = dataclasses.replace(agent.config, gamma=0.9, clip_ratio=0.1)
-    assert (agent.config.gamma, agent.config.clip_ratio) == (0.5, 0.2)
+    with pytest.raises(tfrl.InputError, match=r"`reward_scale` cannot change.*init_from"):
+        agent.config = dataclasses.replace(agent.config, reward_scale=0.9, clip_ratio=0.1)
+    assert (agent.config.reward_scale, agent.config.clip_ratio) == (0.5, 0.2)
 
 
 def test_exploration_that_is_asked_for_starts_at_its_beginning():
@@ -321,8 +321,8 @@ def test_a_schedule_stays_within_its_settings_bounds():
         agent.fit(env, steps=32, epochs=2, callbacks=rising, verbose=0)
     agent.clock.steps.assign(64)
     assert agent.current("clip_ratio") == 0
-    with pytest.raises(tfrl.InputError, match=r"not 'gamma'. Read .* from `config`"):
-        agent.current("gamma")
+    with pytest.raises(tfrl.InputError, match=r"not 'seed'. Read .* from `config`"):
+        agent.current("seed")
 
 
 VISITS, COUNTS = [], {"steps": 0}

@@ -9,7 +9,7 @@ from tfrl.batches.specs import SequenceSpec, TransitionSpec
 from tfrl.envs.goals import ACHIEVED, DESIRED, Goals
 from tfrl.replay.frames import Stack, find_stack
 from tfrl.replay.priorities import SumTree
-from tfrl.replay.replay import Replay
+from tfrl.replay.replay import Replay, SamplingSettings
 from tfrl.replay.storage import Storage
 from tfrl.spaces.spaces import Spaces
 
@@ -21,9 +21,13 @@ IMAGES = Spaces(Box(0, 255, (84, 84, 4), np.uint8), Box(-1, 1, (1,)))
 SEED = tf.constant(0, tf.int64)
 
 
+def halving():
+    return SamplingSettings(gamma=0.5)
+
+
 def filled(capacity, steps, episode_length, lanes=1, spec=None, terminates=False):
     """Step t of lane k sees 1000 k + t + 1, acts and earns the same, and leads to a half more."""
-    replay = Replay(Storage(SPACES, capacity, lanes), spec or TransitionSpec(1), gamma=0.5)
+    replay = Replay(Storage(SPACES, capacity, lanes), spec or TransitionSpec(1), halving)
     for time in range(steps):
         name = tf.constant((1000 * np.arange(lanes) + time + 1).reshape(1, lanes, 1), tf.float32)
         no = tf.zeros([1, lanes], tf.bool)
@@ -123,7 +127,7 @@ def test_a_deep_sum_tree_draws_only_what_was_set():
 @pytest.mark.parametrize("rollout_steps", [1, 6])
 def test_goals_come_from_later_in_the_same_episode_and_are_judged_anew(rollout_steps):
     spaces = Spaces(Dict(achieved_goal=NUMBER, desired_goal=NUMBER), SPACES.action)
-    replay = Replay(Storage(spaces, 16), TransitionSpec(1, hindsight_goals=3), gamma=0.5)
+    replay = Replay(Storage(spaces, 16), TransitionSpec(1, hindsight_goals=3), halving)
     for times in np.arange(18, dtype="f").reshape(-1, rollout_steps, 1, 1):
         seen, reached = ({ACHIEVED: times + step, DESIRED: 0 * times - 1} for step in (0, 1))
         ended = times[..., 0] % 4 == 3
@@ -175,7 +179,7 @@ def test_frames_read_back_exactly_over_many_wraps(layout, longest):
     spaces = Spaces(Box(0, 255, seen.shape[2:], np.uint8), SPACES.action)
     storage = Storage(spaces, 200, 2, stacks={"observation": stack}, most_steps=4)
     replay, names = (
-        Replay(storage, TransitionSpec(1), 0.5),
+        Replay(storage, TransitionSpec(1), halving),
         np.arange(800, dtype="f").reshape(400, 2),
     )
     steps = Experience(

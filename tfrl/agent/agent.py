@@ -343,6 +343,10 @@ class Agent(Algorithm):
         else:
             raise InputError(f'`format` is "tf_saved_model", "litert" or "onnx", not {format!r}.')
 
+    def retrace_policies(self) -> None:
+        """Have `act`, `predict` and `policy` read the settings and the layers' options anew."""
+        self._controller.retrace()
+
     def require_built(self) -> None:
         if not self.built:
             raise InputError("The agent has no networks yet. Call fit or build first.")

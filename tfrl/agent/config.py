@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from tfrl.settings import Config, Option, Rate, Units
+from tfrl.settings import Adjustable, Config, Option, Rate, Units
 
 CRITICS = ("critic", "value")
 
@@ -11,7 +11,7 @@ class AgentConfig(Config):
     seed: Annotated[
         int, Option("Seeds the weights, the noise and the environments.", at_least=0, at_most=2**63)
     ] = 0
-    gamma: Annotated[float, Option("The discount.", at_least=0, at_most=1)] = 0.99
+    gamma: Annotated[Adjustable, Option("The discount.", at_least=0, at_most=1)] = 0.99
     hidden_units: Annotated[
         Units, Option("The sizes of each network's hidden layers.", at_least=1)
     ] = (

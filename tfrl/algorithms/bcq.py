@@ -15,13 +15,14 @@ from tfrl.networks.network import Inputs, Logs, Network, States
 from tfrl.networks.vae import VAE
 from tfrl.ops import noise, statistics
 from tfrl.runtime import control
-from tfrl.settings import Option, Units
+from tfrl.settings import Adjustable, Option, Units
 from tfrl.spaces.spaces import Observation, Spaces
 
 
 class BCQConfig(OfflineConfig):
     tau: Annotated[
-        float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
+        Adjustable,
+        Option("How far a target network moves to its source at a time.", above=0, at_most=1),
     ] = 0.005
     critics: Annotated[int, Option("The size of the critic ensemble.", at_least=1)] = 2
     min_weight: Annotated[
@@ -40,7 +41,7 @@ class BCQConfig(OfflineConfig):
         Option("The VAE's latent variables, if not twice the action's size.", at_least=1),
     ] = None
     beta: Annotated[
-        float, Option("The weight of the VAE's KL, as a mean over latents.", at_least=0)
+        Adjustable, Option("The weight of the VAE's KL, as a mean over latents.", at_least=0)
     ] = 0.5
     latent_clip: Annotated[float, Option("The bound on sampled latents.", above=0)] = 0.5
     max_perturbation: Annotated[
@@ -105,7 +106,7 @@ class BCQ(OfflineAgent):
             latent_size=latent_size,
             prior="standard",
             head="deterministic",
-            beta=config.beta / latent_size,
+            beta=lambda: self.current("beta") / latent_size,
             **architecture,
         )
         self.vae(states)
@@ -136,7 +137,7 @@ class BCQ(OfflineAgent):
         return Decision(tf.reduce_sum(chosen * candidates, axis=1))
 
     def train_step(self, batch: Transitions) -> Logs:
-        config, discrete = self.config, self.spaces.actions.discrete
+        discrete = self.spaces.actions.discrete
         states, taken = self.states(batch.observation), self.spaces.actions.encode(batch.action)
         if discrete:
             inputs = self.policy_inputs(batch.observation)
@@ -152,8 +153,8 @@ class BCQ(OfflineAgent):
             latents = self._draw_latents(taken.shape[0])
             actor_logs = self.actor.minimize(lambda: self._objective(states, latents, batch.weight))
             logs["actor_loss"] = actor_logs["loss"]
-            self.target_actor.follow(self.actor, config.tau)
-        self.target_critic.follow(self.critic, config.tau)
+            self.target_actor.follow(self.actor, self.current("tau"))
+        self.target_critic.follow(self.critic, self.current("tau"))
         return {**logs, "mean_target": tf.reduce_mean(targets)}
 
     def next_values(self, observation: Observation) -> tf.Tensor:

@@ -94,7 +94,7 @@ class CQL(OfflineAgent):
         control.every(
             config.target_interval,
             self.clock.updates + 1,
-            lambda: self.target_critic.follow(self.critic, config.tau),
+            lambda: self.target_critic.follow(self.critic, self.current("tau")),
         )
         return {
             "critic_loss": logs["loss"],

@@ -22,7 +22,7 @@ class CVAEConfig(RolloutConfig):
     rollout_steps: int = 64
     learning_rate: Rate = 1e-3
     latent_size: Annotated[int, Option("The number of latent variables.", at_least=1)] = 8
-    beta: Annotated[float, Option("The weight of KL(posterior || prior).", at_least=0)] = 1.0
+    beta: Annotated[Adjustable, Option("The weight of KL(posterior || prior).", at_least=0)] = 1.0
     temperature: Annotated[
         Adjustable, Option("Lower values make the policy prefer its better actions more.", above=0)
     ] = 1.0
@@ -76,7 +76,7 @@ class CVAEPolicy(OnPolicyAgent):
             self.spaces.action,
             latent_size=self.config.latent_size,
             initial_log_std=self.config.initial_log_std,
-            beta=self.config.beta,
+            beta=lambda: self.current("beta"),
             **self.factory.arguments("vae", keep_hidden_layers=True),
         )
         self.vae(self.example()[0])

@@ -16,7 +16,7 @@ from tfrl.algorithms.families.q_learning import (
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.networks.network import Logs, Network
 from tfrl.runtime import control
-from tfrl.settings import Option, Rate, Units
+from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation, Spaces
 
 
@@ -30,7 +30,7 @@ class DQNConfig(QLearningSettings, OffPolicyConfig):
     rollout_steps: int = 4
     updates_per_step: float = 0.25
     dueling: bool = True
-    tau: float = 1.0
+    tau: Adjustable = 1.0
     target_interval: Annotated[
         int, Option("The target moves on every k-th update only.", at_least=1)
     ] = 100
@@ -99,7 +99,7 @@ class DQN(OffPolicyAgent):
         control.every(
             config.target_interval,
             self.clock.updates + 1,
-            lambda: self.target_critic.follow(self.critic, config.tau),
+            lambda: self.target_critic.follow(self.critic, self.current("tau")),
         )
         return {
             **logs,

@@ -20,7 +20,7 @@ from tfrl.spaces.spaces import Observation
 
 class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
     batch_size: int = 256
-    tau: float = 0.02
+    tau: Adjustable = 0.02
     n_step: int = 5
     critics: Annotated[
         int, Option("Critics, of whose estimates the lowest counts.", at_least=1)
@@ -107,7 +107,7 @@ class IQL(OfflineAgent):
 
         next_values = self.value_critic.first(self.states(batch.next_observation))
         logs = self.step_critic(states, batch, next_values)
-        self.target_critic.follow(self.critic, config.tau)
+        self.target_critic.follow(self.critic, self.current("tau"))
         return {
             **logs,
             "value_loss": value_logs["loss"],

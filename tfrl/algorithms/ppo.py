@@ -34,7 +34,7 @@ class PPOConfig(MemorySettings, RolloutConfig):
         Option("How far an action's new probability, over its old, may leave 1.", above=0),
     ] = 0.2
     target_kl: Annotated[
-        float | None,
+        Adjustable | None,
         Option(
             "Stop learning from a rollout once a minibatch's KL passes 1.5 times this.", above=0
         ),
@@ -64,14 +64,14 @@ class PPO(OnPolicyAgent):
         return decision._replace(extras=extras)
 
     def train_step(self, rollout: Experience) -> Logs:
-        config, batches = self.config, self._minibatches(rollout)
+        target_kl, batches = self.current("target_kl"), self._minibatches(rollout)
         if batches.count == 1:
             # With no loop between them, XLA shares the critic's pass for GAE with this step's.
             return self._learn(batches[0])
 
         def unfinished(done: tf.Tensor, _: Logs, kl: tf.Tensor) -> tf.Tensor:
             more = done < batches.count
-            return more if config.target_kl is None else more & (kl <= 1.5 * config.target_kl)
+            return more if target_kl is None else more & (kl <= 1.5 * target_kl)
 
         def step(done: tf.Tensor, sums: Logs, _: tf.Tensor) -> tuple[tf.Tensor, Logs, tf.Tensor]:
             logs = self._learn(batches[done])

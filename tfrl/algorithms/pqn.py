@@ -119,7 +119,7 @@ class PQN(Agent):
             self.next_values(rollout),
             rollout.terminated,
             rollout.truncated,
-            self.config.gamma,
+            self.current("gamma"),
             self.current("q_lambda"),
         )
 

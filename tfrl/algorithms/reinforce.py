@@ -41,7 +41,7 @@ class Reinforce(OnPolicyAgent):
 
     def train_step(self, episodes: Experience) -> Logs:
         rewards = self.scale_rewards(episodes.reward)
-        to_go = returns.monte_carlo(rewards, episodes.ended, self.config.gamma)
+        to_go = returns.monte_carlo(rewards, episodes.ended, self.current("gamma"))
         batch = self.as_rows(episodes, to_go, to_go)
         entropy = self.actor.distribution(batch.policy_inputs).entropy()
         return {

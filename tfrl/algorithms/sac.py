@@ -14,7 +14,7 @@ from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
 from tfrl.ops import distributions, losses, noise, statistics
-from tfrl.settings import Option
+from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
 
 
@@ -24,7 +24,7 @@ class SACConfig(ContinuousConfig):
     ] = 0.2
     tune_temperature: Annotated[bool, Option("Steer the temperature to target_entropy.")] = True
     target_entropy: Annotated[
-        float | None, Option("The entropy to keep, if not minus the action's size.")
+        Adjustable | None, Option("The entropy to keep, if not minus the action's size.")
     ] = None
     value_network: Annotated[bool, Option("Learn a value network, as SAC first did.")] = False
     mean_lambda: Annotated[float, Option("Penalises the policy's squared mean.", at_least=0)] = 0.0
@@ -132,16 +132,16 @@ class SAC(OffPolicyAgent):
         weights = statistics.unit_mean(batch.weight)
         actor_logs = self.actor.minimize(lambda: self.actor_objective(states, temperature, weights))
         if config.tune_temperature:
-            target = config.target_entropy
+            target = self.current("target_entropy")
             target = -self.spaces.actions.size if target is None else target
             surplus = tf.stop_gradient(actor_logs["entropy"] - target)
             self.temperature.minimize(lambda: {"loss": self.temperature.log_value * surplus})
         if config.value_network:
             value_logs = self.value_critic.train_step((states, actor_logs["soft_values"], weights))
             logs["value_loss"] = value_logs["loss"]
-            self.target_value.follow(self.value_critic, config.tau)
+            self.target_value.follow(self.value_critic, self.current("tau"))
         else:
-            self.target_critic.follow(self.critic, config.tau)
+            self.target_critic.follow(self.critic, self.current("tau"))
         return {
             **logs,
             "actor_loss": actor_logs["loss"],

@@ -140,8 +140,8 @@ def delayed_update(agent: OffPolicyAgent, states: States, batch: Transitions) ->
         return {"loss": loss}
 
     def move_targets() -> None:
-        agent.target_actor.follow(agent.actor, config.tau)
-        agent.target_critic.follow(agent.critic, config.tau)
+        agent.target_actor.follow(agent.actor, agent.current("tau"))
+        agent.target_critic.follow(agent.critic, agent.current("tau"))
 
     updates = agent.clock.updates + 1
     actor_loss = control.every(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 from tfrl.errors import InputError
-from tfrl.settings import Config, Option
+from tfrl.settings import Adjustable, Config, Option
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class TransitionSpec(_Spec):
     size: int
     n_step: int = 1
     priority_exponent: float = 0.0
-    importance_exponent: float = 0.5
+    importance_exponent: Adjustable = 0.5
     hindsight_goals: int = 0
 
 

@@ -3,6 +3,7 @@
 from typing import Annotated, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.agent.agent import Agent
 from tfrl.datasets.dataset import Dataset
@@ -78,7 +79,7 @@ def estimate_return(
     agent.require_built()
     if reason := obstacle(agent, dataset):
         raise InputError(reason)
-    gamma = agent.config.gamma if gamma is None else gamma
+    gamma = float(agent.clock.current("gamma", tf.float64)) if gamma is None else gamma
     given = _Arguments(gamma=gamma, sample=sample, updates=updates)
     dataset = conform(dataset, agent.spaces)
     comparison = compare(agent, dataset, given.gamma, sample)

@@ -1,6 +1,6 @@
 """The policy network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -9,10 +9,9 @@ import tensorflow as tf
 
 from tfrl.errors import InputError
 from tfrl.networks.heads import ActionHead, make_head
-from tfrl.networks.network import Inputs, Logs, Network, split_inputs
+from tfrl.networks.network import Inputs, Logs, LossWeight, Network, split_inputs, weight_now
 from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import ClosedForm
-from tfrl.ops.losses import Scalar
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -52,11 +51,11 @@ class Actor(Network):
         head: str | ActionHead = "stochastic",
         action_activation: str | None = None,
         initial_log_std: float = 0.0,
-        entropy_weight: Scalar | Callable[[], Scalar] = 0.0,
+        entropy_weight: LossWeight = 0.0,
         seed: int = 0,
         name: str = "actor",
     ) -> None:
-        super().__init__(locals() | {"entropy_weight": float(_now(entropy_weight))})
+        super().__init__(locals() | {"entropy_weight": float(weight_now(entropy_weight))})
         self.entropy_weight = entropy_weight
         self.head: ActionHead = make_head(head, action_space, initial_log_std, action_activation)
         self.tower = Tower(
@@ -100,12 +99,8 @@ class Actor(Network):
         """`batch_loss`, for a policy that has been computed already."""
         predictions = policy.parameters()
         loss = self.compute_loss(None, targets, predictions, weights)
-        bonus = _now(self.entropy_weight)
+        bonus = weight_now(self.entropy_weight)
         if tf.is_tensor(bonus) or bonus:
             entropy = policy.entropy() * (1.0 if weights is None else weights)
             loss -= bonus * tf.reduce_mean(entropy)
         return predictions, {"loss": loss}
-
-
-def _now(weight: Scalar | Callable[[], Scalar]) -> Scalar:
-    return weight() if callable(weight) else weight

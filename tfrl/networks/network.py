@@ -14,16 +14,23 @@ from tfrl.migrations.networks import current_options
 from tfrl.networks import backend, bodies
 from tfrl.networks.bodies import States
 from tfrl.networks.heads import Head
+from tfrl.ops.losses import Scalar
 from tfrl.runtime import control
 from tfrl.spaces.codec import space_from_config, space_to_config
 
 Logs = dict[str, tf.Tensor]
 # States alone, or paired with an action mask or with actions.
 Inputs: TypeAlias = States | tuple[States, tf.Tensor]
+# The weight of a loss's term, or a function that gives one which changes.
+LossWeight: TypeAlias = Scalar | Callable[[], Scalar]
 
 
 def split_inputs(inputs: Inputs) -> tuple[States, tf.Tensor | None]:
     return (inputs[0], inputs[1]) if isinstance(inputs, tuple | list) else (inputs, None)
+
+
+def weight_now(weight: LossWeight) -> Scalar:
+    return weight() if callable(weight) else weight
 
 
 class Network(keras.Model):
@@ -161,13 +168,17 @@ class Network(keras.Model):
         target.trainable = False
         return target
 
-    def follow(self, source: Self, tau: float) -> None:
+    def follow(self, source: Self, tau: Scalar) -> None:
         """Polyak averaging: move each weight a share `tau` of the way to `source`'s."""
 
         def move() -> None:
             for mine, theirs in zip(self.weights, source.weights, strict=True):
-                blends = tau < 1 and keras.backend.is_float_dtype(mine.dtype)
-                mine.assign(mine + tau * (theirs - mine) if blends else theirs)
+                if keras.backend.is_float_dtype(mine.dtype):
+                    # At 1 the blend would be off by a rounding error.
+                    blend = mine + tf.cast(tau, mine.dtype) * (theirs - mine)
+                    mine.assign(tf.where(tau < 1, blend, theirs.value))
+                else:
+                    mine.assign(theirs)
 
         control.fused(move)
 

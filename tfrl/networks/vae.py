@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl.errors import InputError
 from tfrl.networks.bodies import encode, select
 from tfrl.networks.heads import ActionHead, make_head
-from tfrl.networks.network import Inputs, Logs, Network, split_inputs
+from tfrl.networks.network import Inputs, Logs, LossWeight, Network, split_inputs, weight_now
 from tfrl.networks.seeds import SeedStream
 from tfrl.networks.tower import Tower
 from tfrl.ops.distributions import Distribution, Gaussian
@@ -47,13 +47,13 @@ class VAE(Network):
         prior: str = "learned",
         head: str | ActionHead = "stochastic",
         initial_log_std: float = 0.0,
-        beta: float = 1.0,
+        beta: LossWeight = 1.0,
         seed: int = 0,
         name: str = "vae",
     ) -> None:
         if prior not in ("learned", "standard"):
             raise InputError(f'prior is "learned" or "standard", not {prior!r}.')
-        super().__init__(locals())
+        super().__init__(locals() | {"beta": float(weight_now(beta))})
         self.latent_size, self.beta, self.learns_prior = latent_size, beta, prior == "learned"
         self.body = body
         self.head: ActionHead = make_head(head, action_space, initial_log_std)
@@ -105,7 +105,7 @@ class VAE(Network):
         kl = posterior.kl(self.prior(embedded))
         kl = tf.reduce_mean(kl if weights is None else tf.cast(weights, kl.dtype) * kl)
         reconstruction = self.compute_loss(inputs, targets, predictions, weights)
-        return predictions, {"loss": reconstruction + self.beta * kl, "kl": kl}
+        return predictions, {"loss": reconstruction + weight_now(self.beta) * kl, "kl": kl}
 
 
 def _zeros(like: tf.Tensor, width: int) -> tf.Tensor:

@@ -51,9 +51,9 @@ class SumTree:
 class Priorities:
     """A row's priority is (|error| + epsilon)^exponent. A new row gets the largest so far."""
 
-    def __init__(self, rows: int, exponent: float, importance_exponent: float) -> None:
+    def __init__(self, rows: int, exponent: float) -> None:
         self._tree, self._largest = SumTree(rows), Buffer(tf.ones([]))
-        self._exponent, self._importance_exponent = exponent, importance_exponent
+        self._exponent = exponent
 
     @property
     def state(self) -> dict[str, Buffer]:
@@ -67,10 +67,12 @@ class Priorities:
         for level in self._tree.levels:
             level.write(tf.zeros(level.variable.shape))
 
-    def draw(self, seed: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    def draw(
+        self, seed: tf.Tensor, count: int, beta: tf.Tensor | float
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Rows, and their weights: (N p)^-beta, over the batch's largest."""
         rows, priorities = self._tree.draw(seed, count)
-        return rows, (tf.reduce_min(priorities) / priorities) ** self._importance_exponent
+        return rows, (tf.reduce_min(priorities) / priorities) ** beta
 
     def update(self, rows: tf.Tensor, errors: tf.Tensor, held: tf.Tensor) -> None:
         """A row that is no longer `held` is never drawn again."""

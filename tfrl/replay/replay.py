@@ -1,6 +1,7 @@
 """A replay: storage, and the sampler that an algorithm's batch spec asks for."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,18 +24,26 @@ Batch = Transitions | Sequences
 _BLOCK_BYTES = 2**26
 
 
+class SamplingSettings(NamedTuple):
+    """What may change from one batch to the next. `gamma` is float64, for its high powers' sake."""
+
+    gamma: tf.Tensor | float
+    importance_exponent: tf.Tensor | float = 0.5
+
+
 class Replay:
     """Is written and sampled inside the compiled loop."""
 
-    def __init__(self, storage: Storage, spec: ReplaySpec, gamma: float) -> None:
-        self.storage, self.spec, self.gamma = storage, spec, gamma
+    def __init__(
+        self, storage: Storage, spec: ReplaySpec, settings: Callable[[], SamplingSettings]
+    ) -> None:
+        self.storage, self.spec, self._settings = storage, spec, settings
         # How often the contents have been replaced.
         self.refills = 0
         self.priorities: Priorities | None = None
         self.hindsight: Hindsight | None = None
         if isinstance(spec, TransitionSpec) and spec.priority_exponent:
-            exponents = spec.priority_exponent, spec.importance_exponent
-            self.priorities = Priorities(storage.spare_row + 1, *exponents)
+            self.priorities = Priorities(storage.spare_row + 1, spec.priority_exponent)
         if isinstance(spec, TransitionSpec) and spec.hindsight_goals:
             self.hindsight = Hindsight(storage, spec.hindsight_goals)
 
@@ -89,19 +98,18 @@ class Replay:
 
     def sample(self, seed: tf.Tensor, count: int, goals: Goals | None = None) -> Batch:
         """`goals` is the environment's, which hindsight needs."""
+        gamma = self._settings().gamma
         if isinstance(self.spec, SequenceSpec):
             pick_seed, place_seed = noise.fork(seed)
             picks = self._pick(pick_seed, count)
-            return samplers.read_sequences(self.storage, picks, self.gamma, self.spec, place_seed)
+            return samplers.read_sequences(self.storage, picks, gamma, self.spec, place_seed)
         new_goals = None
         if self.hindsight and goals:
             seed, goal_seed = noise.fork(seed)
         picks = self._pick(seed, count)
         if self.hindsight and goals:
             new_goals = samplers.NewGoals(*self.hindsight.draw(goal_seed, *picks[:2]), goals)
-        return samplers.read_transitions(
-            self.storage, picks, self.gamma, self.spec.n_step, new_goals
-        )
+        return samplers.read_transitions(self.storage, picks, gamma, self.spec.n_step, new_goals)
 
     def report(self, batch: Batch, errors: tf.Tensor | None) -> None:
         """Tell the replay each sampled row's error, which sets its priority."""
@@ -136,7 +144,7 @@ class Replay:
     def _pick(self, seed: tf.Tensor, count: int) -> samplers.Picks:
         if not self.priorities:
             return samplers.pick_uniformly(self.storage, seed, count)
-        rows, weights = self.priorities.draw(seed, count)
+        rows, weights = self.priorities.draw(seed, count, self._settings().importance_exponent)
         lanes, times = self.storage.locate(rows)
         is_held = times >= tf.gather(self.storage.oldest(), lanes)
         return samplers.Picks(lanes, times, tf.where(is_held, weights, 0.0))
@@ -145,9 +153,15 @@ class Replay:
 class LogReplay(Replay):
     """A dataset as a replay of one lane, which is full and never changes."""
 
-    def __init__(self, spaces: Spaces, steps: Experience, spec: ReplaySpec, gamma: float) -> None:
+    def __init__(
+        self,
+        spaces: Spaces,
+        steps: Experience,
+        spec: ReplaySpec,
+        settings: Callable[[], SamplingSettings],
+    ) -> None:
         self.size: int = steps.reward.shape[0]
-        super().__init__(Storage(spaces, self.size), spec, gamma)
+        super().__init__(Storage(spaces, self.size), spec, settings)
         self.fill(steps)
 
     def _pick(self, seed: tf.Tensor, count: int) -> samplers.Picks:

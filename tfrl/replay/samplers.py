@@ -38,7 +38,11 @@ def pick_uniformly(storage: Storage, seed: tf.Tensor, count: int) -> Picks:
 
 
 def read_transitions(
-    storage: Storage, picks: Picks, gamma: float, n_step: int, new: NewGoals | None = None
+    storage: Storage,
+    picks: Picks,
+    gamma: tf.Tensor | float,
+    n_step: int,
+    new: NewGoals | None = None,
 ) -> Transitions:
     """Each pick with up to `n_step` rewards: fewer where its episode, or what is stored, ends."""
     columns, offsets = storage.columns, tf.range(n_step, dtype=tf.int64)
@@ -48,11 +52,12 @@ def read_transitions(
     info = {key: column.gather(rows) for key, column in columns.info.items()}
     if new:
         rewards, terminated = _judged_anew(storage, rows, rewards, terminated, new)
-    discounts, last_rows = returns.discounts(terminated, gamma), rows[:, 0]
+    discounts, last_rows = returns.discounts(terminated, tf.cast(gamma, tf.float32)), rows[:, 0]
     if n_step > 1:
         is_newest = times >= tf.gather(storage.written(), lanes) - 1
         counted = _until_first(storage.ended(rows) | terminated | is_newest)
-        decays = tf.where(counted, [gamma**offset for offset in range(n_step)], 0.0)
+        powers = gamma ** tf.cast(offsets, tf.float64)
+        decays = tf.where(counted, tf.cast(powers, tf.float32), 0.0)
         last = tf.reduce_sum(tf.cast(counted, tf.int64), axis=1) - 1
         rewards *= decays
         info = {key: values * decays for key, values in info.items()}
@@ -71,7 +76,7 @@ def read_transitions(
 
 
 def read_sequences(
-    storage: Storage, picks: Picks, gamma: float, spec: SequenceSpec, seed: tf.Tensor
+    storage: Storage, picks: Picks, gamma: tf.Tensor | float, spec: SequenceSpec, seed: tf.Tensor
 ) -> Sequences:
     """A sequence placed at random around each pick, and padded past its episode's end.
 
@@ -92,7 +97,7 @@ def read_sequences(
     rows = storage.rows(lanes, times)
     real = _until_first(storage.ended(rows)) & (times < tf.gather(storage.written(), lanes))
     weights = statistics.unit_mean(real & (from_start | (offsets >= spec.burn_in)))
-    discounts = returns.discounts(columns.terminated.gather(rows), gamma)
+    discounts = returns.discounts(columns.terminated.gather(rows), tf.cast(gamma, tf.float32))
     steps = _read(storage, rows, rows, columns.reward.gather(rows), discounts, weights)
     steps = steps._replace(info={key: column.gather(rows) for key, column in columns.info.items()})
     previous = columns.action.gather(storage.rows(lanes, times[:, :1] - 1)[:, 0])

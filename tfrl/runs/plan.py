@@ -20,8 +20,8 @@ from tfrl.envs.info import parse_log_info
 from tfrl.errors import InputError
 from tfrl.runs.recorded import recorded_flags, recorded_task
 from tfrl.runs.settings import ExecutionSettings, RunSettings
-from tfrl.runtime import devices
-from tfrl.settings import Config
+from tfrl.runtime import devices, json_text
+from tfrl.settings import Config, with_schedules
 
 PATHS = ("dataset", "series", "init_from", "export_dir")
 _EPOCHS = 20
@@ -41,6 +41,8 @@ class Plan:
         run = {name: anchored(name, value) for name, value in among(flags, RunSettings).items()}
         execution = ExecutionSettings(**among(flags, ExecutionSettings))
         chosen = {name: value for name, value in flags.items() if name not in run | vars(execution)}
+        with json_text.blaming("A schedule"):
+            chosen = with_schedules(chosen)
         clones = chosen.get("cloning_weight") and run.get("dataset")
         if (issubclass(kind, OfflineAgent) or clones) and not chosen.get("dataset_share"):
             run["offline"] = True

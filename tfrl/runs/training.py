@@ -177,6 +177,9 @@ class Run:
         files.require_writable(Path(str(settings.export_dir)))
         earlier = load_agent(initial) if initial else None
         self.agent = _make_agent(plan, earlier)
+        self.agent.clock.check_schedules(
+            self.agent.config, int(self.agent.clock.steps) + settings.steps
+        )
         from_own_code = earlier is not None and not type(earlier).__module__.startswith("tfrl.")
         self.needs_trust = from_own_code or bool(untrusted_parts(plan.flags))
         # Keras refuses XLA under op determinism, and would warn about it.

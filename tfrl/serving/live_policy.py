@@ -24,8 +24,11 @@ class LivePolicy:
         self.inputs = contract.input_specs(agent, sample)
         self._agent, self._logged = agent, logged
         self._precision = devices.full_precision if devices.has_gpu() else contextlib.nullcontext
-        self._call = DirectCall(self._serve, False, list(self.inputs.values()))
         self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
+        self.retrace()
+
+    def retrace(self) -> None:
+        self._call = DirectCall(self._serve, False, list(self.inputs.values()))
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         arrays = [np.asarray(inputs[name], dtype) for name, dtype in self._dtypes.items()]
@@ -60,6 +63,11 @@ class Controller:
         if sample not in self._policies:
             self._policies[sample] = LivePolicy(self._agent, sample)
         return self._policies[sample]
+
+    def retrace(self) -> None:
+        """Forget the graphs, which hold the settings that they read. Memory is kept."""
+        for policy in self._policies.values():
+            policy.retrace()
 
     def inputs(
         self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None

@@ -52,7 +52,7 @@ class Clock:
         self._options = {name: config.options()[name][1] for name in self._settings}
         for name, value in self._settings.items():
             if isinstance(value, float):
-                fresh = tf.Variable(value, dtype=tf.float32, trainable=False)
+                fresh = tf.Variable(value, dtype=tf.float64, trainable=False)
                 self._numbers.setdefault(name, fresh).assign(value)
 
     def check_schedules(self, config: Config, last_step: int) -> None:
@@ -69,7 +69,12 @@ class Clock:
             if name.endswith("learning_rate"):  # It counts updates, whose number is not known.
                 first, last, dtype = 0, 0, tf.int64
             for step in np.unique(np.linspace(first, last, _STEPS_CHECKED).round()):
-                value = float(schedule(tf.cast(step, dtype)))
+                try:
+                    value = float(schedule(tf.cast(step, dtype)))
+                except (TypeError, ValueError, tf.errors.OpError) as error:
+                    raise InputError(
+                        f"The schedule of `{name}` gives no number: {error}"
+                    ) from error
                 low, high = option.bounds
                 if not (np.isfinite(value) and low - _ROUNDING <= value <= high + _ROUNDING):
                     raise InputError(
@@ -77,8 +82,8 @@ class Clock:
                         f"{value:g} at its step {step:,.0f}."
                     )
 
-    def current(self, setting: str) -> tf.Tensor | float:
-        """An adjustable setting's value now. Zero is a plain 0.0, so its term can be left out."""
+    def current(self, setting: str, dtype: tf.DType = tf.float32) -> tf.Tensor | float:
+        """An adjustable setting's value now. Zero and None are plain, so a term can be left out."""
         if setting not in self._settings:
             raise InputError(
                 f"`current` takes one of {', '.join(self._settings)}, not {setting!r}. "
@@ -87,9 +92,9 @@ class Clock:
         value = self._settings[setting]
         if isinstance(value, Schedule):
             # The last rollout may run past the steps that `check_schedules` has seen.
-            scheduled = tf.cast(value(self.steps_since(setting)), tf.float32)
+            scheduled = tf.cast(value(self.steps_since(setting)), dtype)
             return tf.clip_by_value(scheduled, *self._options[setting].bounds)
-        return value and tf.convert_to_tensor(self._numbers[setting])
+        return value and tf.cast(self._numbers[setting].value(), dtype)
 
     def steps_since(self, *settings: str) -> tf.Tensor:
         """The steps since the last of these settings was given, as float32."""

@@ -79,6 +79,9 @@ class GraphCollector:
         )
         self.info: GraphInfoTracker | None = None
 
+    def retrace(self) -> None:
+        """It has no graph but the loop's."""
+
     def track_info(self, info_metrics: InfoMetrics) -> None:
         simulator = self._simulator
         simulator.track_info(with_keys(info_metrics, self._keys))
@@ -173,7 +176,10 @@ class BridgeCollector:
             ((steps, *spec.shape), spec.dtype.as_numpy_dtype)
             for spec in tf.nest.flatten(self.specs)
         ]
-        self._act = learner.execution.compile(self._choose)
+        self.retrace()
+
+    def retrace(self) -> None:
+        self._act = self._learner.execution.compile(self._choose)
 
     def track_info(self, info_metrics: InfoMetrics) -> None:
         self._tracked = with_keys(info_metrics, self._keys)

@@ -11,6 +11,7 @@ from tfrl.datasets.dataset import Dataset
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env
 from tfrl.errors import InputError
+from tfrl.settings import Schedule
 from tfrl.training import edits
 from tfrl.training.checkpoints import Resume
 from tfrl.training.epochs import EpochSchedule, Position
@@ -74,7 +75,8 @@ def fitting(
     try:
         learner.clock.last_step = last_step
         yield schedule, [schedule, *validating, remembering, *users]
-    except BaseException:
+    except BaseException as error:
+        _note_misread_schedules(learner, error)
         # An environment may have been left in the middle of a rollout.
         trainer.source_is_stale = True
         raise
@@ -82,6 +84,13 @@ def fitting(
         learner.clock.last_step = 0
         for resumer in resumers:
             resumer.detach()
+
+
+def _note_misread_schedules(learner: Learner, error: BaseException) -> None:
+    """An algorithm that reads a setting from `config` finds the schedule there, and no number."""
+    for name, value in vars(learner.config).items():
+        if isinstance(value, Schedule) and type(value).__name__ in str(error):
+            error.add_note(f'`{name}` is a schedule, so read it as self.current("{name}").')
 
 
 def _open(trainer: Trainer, source: Source, validated: Env | None, metrics: InfoMetrics) -> Loop:

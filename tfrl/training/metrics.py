@@ -8,6 +8,7 @@ from tfrl.envs import info
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs
 from tfrl.ops import returns
+from tfrl.training.clock import Clock
 
 _EPISODE_SUMS = ("episodes", "return", "squared_return", "length")
 _COUNTS = ("iterations", "steps", *_EPISODE_SUMS, "updates")
@@ -91,9 +92,9 @@ class Metrics:
 class EpisodeTracker:
     """Follows each environment's return, length and discounted return across rollouts."""
 
-    def __init__(self, num_envs: int, gamma: float) -> None:
+    def __init__(self, num_envs: int, clock: Clock) -> None:
         self.so_far = tf.Variable(tf.zeros([num_envs, 3]), trainable=False)
-        self._discounts = [1.0, 1.0, gamma]
+        self._clock = clock
 
     def reset(self) -> None:
         self.so_far.assign(tf.zeros_like(self.so_far))
@@ -102,7 +103,8 @@ class EpisodeTracker:
         """Add the episodes that ended. Returns the discounted return so far at each step."""
         gains = tf.stack([rollout.reward, tf.ones_like(rollout.reward), rollout.reward], axis=-1)
         gains = tf.where(rollout.valid[..., None], gains, 0.0)
-        decays = tf.where(rollout.ended[..., None], 0.0, self._discounts)
+        discounts = tf.stack([1.0, 1.0, self._clock.current("gamma")])
+        decays = tf.where(rollout.ended[..., None], 0.0, discounts)
         sums = returns.running_sum(gains, decays, self.so_far)
         self.so_far.assign(sums[-1] * decays[-1])
 

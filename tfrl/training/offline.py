@@ -75,7 +75,7 @@ class StreamLoop(Loop):
                 observation=steps.observation,
                 action=steps.action,
                 reward=steps.reward,
-                discount=returns.discounts(steps.terminated, self.learner.config.gamma),
+                discount=returns.discounts(steps.terminated, self.learner.clock.current("gamma")),
                 next_observation=steps.next_observation,
                 weight=tf.ones_like(steps.reward),
                 index=tf.range(steps.reward.shape[0], dtype=tf.int64),

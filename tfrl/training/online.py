@@ -49,7 +49,7 @@ class OnlineLoop(Loop):
             if isinstance(envs, Simulator)
             else BridgeCollector(learner, envs, steps, quota)
         )
-        self.tracker = EpisodeTracker(envs.num_envs, learner.config.gamma)
+        self.tracker = EpisodeTracker(envs.num_envs, learner.clock)
         self._faults: list[str] = []
         self._first_fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.info_metrics: InfoMetrics = ()

@@ -14,7 +14,7 @@ from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.ops import distributions, noise
 from tfrl.replay.frames import Stack, find_stack
-from tfrl.replay.replay import Batch, LogReplay, Replay
+from tfrl.replay.replay import Batch, LogReplay, Replay, SamplingSettings
 from tfrl.replay.storage import Storage
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
@@ -70,7 +70,7 @@ class Replays:
 
     def make_log(self, steps: Experience) -> LogReplay:
         self.require_learnable_from_log()
-        return LogReplay(self._learner.spaces, steps, self.spec, self._learner.config.gamma)
+        return LogReplay(self._learner.spaces, steps, self.spec, self._settings)
 
     def written(self) -> tf.Tensor:
         """The steps that count towards the warm-up."""
@@ -94,6 +94,15 @@ class Replays:
             rows = slice(first, first := first + size)
             part = tf.nest.map_structure(lambda column, rows=rows: column[rows], batch)
             replay.report(part, None if errors is None else errors[rows])
+
+    def _settings(self) -> SamplingSettings:
+        config, clock = self._learner.config, self._learner.clock
+        exponent = getattr(self.spec, "importance_exponent", 0.0)
+        # An algorithm's own batch spec may hold a number in place of the setting.
+        if exponent is getattr(config, "importance_exponent", None):
+            is_adjustable = "importance_exponent" in config.adjustable()
+            exponent = clock.current("importance_exponent") if is_adjustable else exponent
+        return SamplingSettings(clock.current("gamma", tf.float64), exponent)
 
     def _shares(self) -> list[tuple[Replay, int]]:
         """Where a batch's rows come from, and how many."""
@@ -127,7 +136,7 @@ class Replays:
             stacks=old.storage.stacks if old else _stacks(spaces, config.replay_capacity, probe),
             most_steps=config.rollout_steps,
         )
-        replay = Replay(storage, self.spec, config.gamma)
+        replay = Replay(storage, self.spec, self._settings)
         if old:
             replay.copy_from(old.storage)
         self.replay = replay

@@ -105,11 +105,14 @@ class Trainer:
         """The loop is made anew before its next update."""
         self._graphs_are_stale = True
         self.scorer.forget()
+        self.learner.retrace_policies()
 
     def retrace_in_place(self) -> None:
         """Answer `forget_graphs` with a new trace alone, so that the episodes go on as they are."""
         if self.loop and self._graphs_are_stale:
             self.loop.retrace()
+            if isinstance(self.loop, OnlineLoop):
+                self.loop.collector.retrace()
             self._graphs_are_stale = False
 
     def remember(self, within_epoch: bool = False) -> None:

@@ -11,7 +11,7 @@ from tfrl.batches.specs import ReplaySettings, ReplaySpec, TransitionSpec
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, States
 from tfrl.ops import returns
-from tfrl.settings import Option, Units
+from tfrl.settings import Adjustable, Option, Units
 from tfrl.spaces.spaces import Observation
 
 
@@ -24,7 +24,8 @@ class ReplayConfig(ReplaySettings, AgentConfig):
 
 class OffPolicyConfig(ReplayConfig):
     tau: Annotated[
-        float, Option("How far a target network moves to its source at a time.", above=0, at_most=1)
+        Adjustable,
+        Option("How far a target network moves to its source at a time.", above=0, at_most=1),
     ] = 0.005
     n_step: Annotated[
         int, Option("Rewards summed before the critic values the rest.", at_least=1, at_most=1000)
@@ -38,7 +39,7 @@ class OffPolicyConfig(ReplayConfig):
         ),
     ] = 0.0
     importance_exponent: Annotated[
-        float,
+        Adjustable,
         Option("How fully the losses correct for drawing by priority.", at_least=0, at_most=1),
     ] = 0.5
     hindsight_goals: Annotated[

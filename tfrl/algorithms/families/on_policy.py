@@ -179,7 +179,7 @@ class OnPolicyAgent(Agent):
                 next_values,
                 rollout.terminated,
                 rollout.truncated,
-                self.config.gamma,
+                self.current("gamma"),
                 gae_lambda,
                 n_step,
             )
