@@ -19,7 +19,7 @@ from tfrl.runs.folder import RunFolder
 from tfrl.runs.policies import open_policy
 from tfrl.runs.recorded import as_trained, recorded_task
 from tfrl.runs.settings import DatasetSettings, DeviceSettings
-from tfrl.runtime import devices
+from tfrl.runtime import devices, files
 from tfrl.settings import Option
 from tfrl.training import evaluation
 
@@ -33,6 +33,9 @@ class Settings(DatasetSettings, DeviceSettings):
     render: Annotated[bool, Option("Show the episodes on the screen.")] = False
     video: Annotated[
         str | None, Option("Also write the first episode to a .mp4, .webm or .gif.")
+    ] = None
+    csv: Annotated[
+        str | None, Option("Also write each episode's return, length and metrics to this new file.")
     ] = None
     json: Annotated[bool, Option("Print the result as JSON.")] = False
     gamma: Annotated[
@@ -50,6 +53,11 @@ def main(_: list[str]) -> None:
         raise InputError("--model is needed: a .keras file, a SavedModel, or a server's URL.")
     if settings.holdout and not settings.dataset:
         raise InputError("--holdout picks episodes of a log, so it needs --dataset.")
+    if settings.csv and settings.dataset:
+        raise InputError("--csv lists the episodes that are played, and --dataset plays none.")
+    if settings.csv:
+        files.refuse_unsigned(Path(settings.csv))
+        files.require_writable(Path(settings.csv).parent)
     devices.take(settings.device)
     with devices.full_precision():
         result, text = (estimate if settings.dataset else score)(settings.model, settings)
@@ -66,11 +74,17 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
         video.record(policy, env, Path(settings.video), settings.seed)
     if settings.render:
         with video.rendering(env, "human") as bridge:
-            scores = evaluation.play(
+            played = evaluation.play(
                 policy, bridge, settings.episodes, settings.seed, None, info_metrics
             )
     else:
-        scores = evaluation.score(policy, env, settings.episodes, settings.seed, info_metrics)
+        played = evaluation.play_in_copies(
+            policy, env, settings.episodes, settings.seed, info_metrics
+        )
+    if settings.csv:
+        seeded = played.rename(index=lambda row: settings.seed + row).rename_axis("seed")
+        files.write_text(Path(settings.csv), seeded.to_csv(lineterminator="\n"))
+    scores = evaluation.summarize(played)
     text = (
         f"Score: {scores['return']:.1f} ± {scores['return_std']:.1f} over {settings.episodes} "
         f"episodes of {scores['length']:.1f} steps on average"

@@ -97,7 +97,7 @@ def test_a_tensor_envs_wrong_shape_is_named():
 def test_validation_in_the_graph_plays_the_episodes_that_gymnasium_would(algo, env, monkeypatch):
     agent = small(algo, "graph")
     with monkeypatch.context() as patch:
-        patch.delattr("tfrl.training.evaluation.score")
+        patch.delattr("tfrl.training.evaluation.play")
         logs = agent.fit(
             env, steps=8, validation_data=env, validation_episodes=7, verbose=0
         ).history

@@ -211,7 +211,7 @@ def test_a_wrapped_vector_of_games_is_scored_on_true_rewards_and_by_its_seed(mak
     policy = Always(env, 1)
     with contextlib.closing(open_for_training(env, 2, 0)) as bridge:
         assert 200 <= bridge.time_limit <= 800
-        clipped = evaluation.play(policy, bridge, 2, 0)["return"]
+        clipped = evaluation.play(policy, bridge, 2, 0)["return"].mean()
     first, again = (evaluation.score(policy, env, 2) for _ in range(2))
     assert first == again
     # The cheapest invader is worth 5.

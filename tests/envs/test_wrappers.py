@@ -137,7 +137,7 @@ def test_a_key_that_is_absent_or_no_number_is_named():
         assert np.isnan(score(Walk, log_info="cots")["info_cots"])
     with pytest.raises(tfrl.InputError, match=r"'text' as its info\['note'\]"):
         score(Walk, log_info="note")
-    with pytest.raises(tfrl.InputError, match="sum, mean, max, last"):
+    with pytest.raises(tfrl.InputError, match="sum, mean, min, max, last"):
         parse_log_info("cost:total")
 
 
@@ -171,6 +171,6 @@ def test_atari_trains_on_lives_and_is_scored_on_whole_games(env):
         assert bridge.spaces.observation.shape == (4, 84, 84)
         assert bridge.time_limit >= 27_000
         policy = RandomPolicy(bridge.spaces, 0)
-        life = evaluation.play(policy, bridge, 1, 0)["length"]
+        life = evaluation.play(policy, bridge, 1, 0)["length"].mean()
     # A game has five lives, and a ball takes over 20 steps to fall.
     assert evaluation.score(policy, env, 1)["length"] > 110 > life

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, cast
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from gymnasium import Space
 from numpy.typing import ArrayLike
@@ -204,7 +205,8 @@ class Agent(Algorithm):
         `steps` counts environment steps, or updates on a dataset. It is split over the epochs
         and rounded up to whole rollouts, of which an epoch has at least one. `validation_data`
         is an environment, in which greedy episodes give `val_return`. `log_info` names keys of the
-        environment's `info`, whose sums over an episode are logged as `info_KEY`.
+        environment's `info`, whose sums over an episode are logged as `info_KEY`. A callback's
+        `on_episodes_end(episodes)` gets a DataFrame of those that ended in each batch of steps.
         """
         if self.built and self.optimizer is None:  # `build` refused what `compile` was given.
             self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self.run_eagerly)
@@ -260,13 +262,29 @@ class Agent(Algorithm):
         The dict also holds `log_info`, by default as in the last `fit`. The id that the agent was
         trained on means that environment, with its arguments, limit, wrappers and frame stack.
         """
+        log_info = log_info if return_dict else ()
+        played = self.episodes(x, episodes=episodes, seed=seed, sample=sample, log_info=log_info)
+        scores = evaluation.summarize(played)
+        return scores if return_dict else scores["return"]
+
+    def episodes(
+        self,
+        x: Env,
+        episodes: int = 100,
+        *,
+        seed: int = evaluation.SCORING_SEED,
+        sample: bool = False,
+        log_info: LogInfo | None = None,
+    ) -> pd.DataFrame:
+        """The episodes that `evaluate` plays, each as a row. Row i is seeded with `seed` + i.
+
+        The columns are "return", "length", any "success", and those of `log_info`, by default as
+        in the last `fit`.
+        """
         metrics = self.task.info_metrics if log_info is None else parse_log_info(log_info)
         policy, env = self.policy(sample), self.task.resolve(x)
         with self.trainer.scoring():
-            scores = self.trainer.scorer.score(
-                policy, env, episodes, seed, metrics if return_dict else ()
-            )
-        return scores if return_dict else scores["return"]
+            return self.trainer.scorer.play(policy, env, episodes, seed, metrics)
 
     def predict(
         self,

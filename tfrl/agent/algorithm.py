@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfrl.agent import optimizers
 from tfrl.agent.config import AgentConfig
 from tfrl.agent.factory import FixedParts, NetworkFactory
-from tfrl.batches.experience import Decision
+from tfrl.batches.experience import Decision, EpisodeTotals
 from tfrl.batches.specs import BatchSpec
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
@@ -82,6 +82,9 @@ class Algorithm(keras.Model):
     def observation_keys(self, network: str) -> Sequence[str]:
         """The keys of the states that the named network reads. By default it reads all."""
         return tuple(self.spaces.leaves)
+
+    def observe_episodes(self, totals: EpisodeTotals) -> None:
+        """Is called in the graph after each rollout, before the updates that it brings."""
 
     def finish_update(self, batch: Any) -> None:
         """Is called after each `train_step`."""

@@ -60,6 +60,21 @@ class Experience(NamedTuple):
         return self.terminated | self.truncated
 
 
+class EpisodeTotals(NamedTuple):
+    """Sums from each episode's start, which may lie in an earlier rollout, to each step, [T, N].
+
+    Attributes:
+        ended: Where an episode ended, so that the sums are its totals.
+        reward: Raw and undiscounted.
+        info: For each key that the batch spec names.
+    """
+
+    ended: tf.Tensor
+    reward: tf.Tensor
+    length: tf.Tensor
+    info: dict[str, tf.Tensor]
+
+
 class Transitions(NamedTuple):
     """Steps drawn at random, [B]. Each one's target is `reward + discount * V(next_observation)`.
 

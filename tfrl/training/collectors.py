@@ -18,6 +18,7 @@ from tfrl.runtime import control
 from tfrl.runtime.buffer import Buffer, widened
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import Observation
+from tfrl.training.episode_log import EpisodeLog
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import GraphInfoTracker
 
@@ -78,6 +79,7 @@ class GraphCollector:
             Buffer, self._kept(self._start(tf.constant(0, tf.int64)))
         )
         self.info: GraphInfoTracker | None = None
+        self.episode_log: EpisodeLog | None = None
 
     def retrace(self) -> None:
         """It has no graph but the loop's."""
@@ -119,7 +121,10 @@ class GraphCollector:
             world, outcome = control.fused(lambda: self._simulator.step(world, action, env_seed))
             taken = _experience(seen, decision, outcome, self._keys)
             if self.info:
-                self.info.add(outcome.info, taken.ended & (ends < quota) if quota else taken.ended)
+                counted = taken.ended & (ends < quota) if quota else taken.ended
+                of_episodes = self.info.add(outcome.info, counted)
+                if self.episode_log:
+                    self.episode_log.info.scatter_nd_update(time[None, None], of_episodes[None])
             if decision.state is not None:
                 memory = tf.where(taken.ended[:, None], 0.0, decision.state)
             return _Carried(world, outcome.observation, memory), taken
@@ -171,6 +176,7 @@ class BridgeCollector:
         self._never_given, self._episodes = np.ones(len(keys), bool), 0
         self.specs = experience_specs(learner.spaces, bridge.num_envs, extras_of(learner), keys)
         self.state: State = {}
+        self.episode_log: EpisodeLog | None = None
         self._names = sorted(self.specs.observation)
         self._layouts = [
             ((steps, *spec.shape), spec.dtype.as_numpy_dtype)
@@ -201,6 +207,8 @@ class BridgeCollector:
             self.restart()
         codec = self._learner.spaces.actions
         columns = [np.zeros(shape, dtype) for shape, dtype in self._layouts]
+        log = self.episode_log
+        of_episodes = np.zeros(log.info.shape if log else ())
         for time in range(self._steps):
             seen = [self._observation[name] for name in self._names]
             action, *more = self._act(*seen, *self._memory)
@@ -218,9 +226,15 @@ class BridgeCollector:
             if self._bridge.replaces_workers:
                 self.info.drop(outcome.lost)
                 ended &= outcome.valid
-            self.info.add(outcome.info, ended & (finished < quota) if quota else ended)
+            if quota and time == self._steps - 1:
+                ended |= outcome.valid  # The rollout's last row cuts an episode that goes on.
+            values = self.info.add(outcome.info, ended & (finished < quota) if quota else ended)
+            if log:
+                of_episodes[time] = values
             if quota and (finished := finished + ended).min() >= quota:
                 break
+        if log:
+            log.info.assign(of_episodes)
         if self._episodes >= _EPISODES_TO_GIVE_A_KEY:
             self.require_info()
         return columns

@@ -1,16 +1,18 @@
 """Playing episodes with a policy, whether it is an agent, a SavedModel or a server."""
 
 import contextlib
+import numbers
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrl.datasets.dataset import choice_places
 from tfrl.envs.compiled.twins import TWINS
-from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
+from tfrl.envs.info import SUCCESS, SUCCESS_COLUMN, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
@@ -140,14 +142,15 @@ def play(
     seed: int,
     on_step: Callable[[], None] | None = None,
     info_metrics: InfoMetrics = (SUCCESS,),
-) -> dict[str, float]:
-    """Score `episodes` episodes, of which episode i is seeded with `seed` + i."""
-    if episodes < 1:
-        raise InputError(f"`episodes` must be at least 1, not {episodes}.")
+) -> pd.DataFrame:
+    """A row for each of `episodes` episodes, of which episode i is seeded with `seed` + i."""
+    if not isinstance(episodes, numbers.Integral) or episodes < 1:
+        raise InputError(f"`episodes` must be at least 1 and a whole number, not {episodes!r}.")
     player, width = Player(policy, bridge, seed), bridge.num_envs
     bridge.track_info(info_metrics)
     tracker = InfoTracker(info_metrics, width)
-    returns, lengths = np.zeros(episodes + width), np.zeros(episodes + width)
+    returns, lengths = np.zeros(episodes + width), np.zeros(episodes + width, np.int64)
+    of_info = np.zeros((episodes + width, len(info_metrics)))
     longest = bridge.time_limit or LONGEST_EPISODE
 
     def play_round(first: int, running: np.ndarray) -> np.ndarray:
@@ -167,7 +170,8 @@ def play(
             noted = (
                 None if outcome.info is None else np.where(running[:, None, None], outcome.info, 0)
             )
-            tracker.add(noted, running & (ended | (time == longest)))
+            over = running & (ended | (time == longest))
+            of_info[rows][over] = tracker.add(noted, over)[over]
             if not (running := running & ~ended).any():
                 return lost
         if not bridge.time_limit:
@@ -182,15 +186,15 @@ def play(
         else:
             raise TfrlError(f"A worker was lost {_MOST_ATTEMPTS} times in one episode of a score.")
     tracker.warn_of_missing_keys()
-    return summarize(returns[:episodes], lengths[:episodes]) | tracker.logs()
+    columns = {"return": returns, "length": lengths} | tracker.columns(of_info)
+    return pd.DataFrame({name: column[:episodes] for name, column in columns.items()})
 
 
-def summarize(returns: np.ndarray, lengths: np.ndarray) -> dict[str, float]:
-    return {
-        "return": float(returns.mean()),
-        "return_std": float(returns.std()),
-        "length": float(lengths.mean()),
-    }
+def summarize(episodes: pd.DataFrame) -> dict[str, float]:
+    """The mean of each column over the episodes that have a value, and the return's deviation."""
+    means = episodes.mean().rename({SUCCESS_COLUMN: SUCCESS.name}).to_dict()
+    spread = float(episodes["return"].std(ddof=0))
+    return {"return": means["return"], "return_std": spread} | means
 
 
 def width_for(env: Env, episodes: int) -> int:
@@ -200,6 +204,18 @@ def width_for(env: Env, episodes: int) -> int:
     return int(np.clip(episodes, 1, most))
 
 
+def play_in_copies(
+    policy: Policy,
+    env: Env,
+    episodes: int,
+    seed: int = SCORING_SEED,
+    info_metrics: InfoMetrics = (SUCCESS,),
+) -> pd.DataFrame:
+    """`play`, in copies of `env` side by side."""
+    with contextlib.closing(open_for_scoring(env, width_for(env, episodes))) as bridge:
+        return play(policy, bridge, episodes, seed, info_metrics=info_metrics)
+
+
 def score(
     policy: Policy,
     env: Env,
@@ -207,6 +223,4 @@ def score(
     seed: int = SCORING_SEED,
     info_metrics: InfoMetrics = (SUCCESS,),
 ) -> dict[str, float]:
-    """`play`, in copies of `env` side by side."""
-    with contextlib.closing(open_for_scoring(env, width_for(env, episodes))) as bridge:
-        return play(policy, bridge, episodes, seed, info_metrics=info_metrics)
+    return summarize(play_in_copies(policy, env, episodes, seed, info_metrics))

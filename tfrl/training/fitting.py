@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import keras
+import pandas as pd
+import tensorflow as tf
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.info import InfoMetrics
@@ -45,6 +48,12 @@ def fitting(
             raise InputError(f"`{name}` must be a whole number of at least 1, not {count!r}.")
 
     resumers = [callback for callback in callbacks if isinstance(callback, Resume)]
+    readers = [each.on_episodes_end for each in callbacks if hasattr(each, "on_episodes_end")]
+    if readers and isinstance(source, Dataset | tf.data.Dataset):
+        raise InputError("A callback's `on_episodes_end` needs an environment, and not a dataset.")
+    if readers:
+        callbacks = [_episode_reporter(trainer, readers), *callbacks]
+    trainer.logs_episodes = bool(readers)
     last_step = int(learner.clock.steps) + int(steps)
     learner.clock.check_schedules(learner.config, last_step)
     with _undone_on_refusal(learner):
@@ -84,6 +93,18 @@ def fitting(
         learner.clock.last_step = 0
         for resumer in resumers:
             resumer.detach()
+
+
+def _episode_reporter(
+    trainer: Trainer, readers: Sequence[Callable[[pd.DataFrame], None]]
+) -> keras.callbacks.Callback:
+    def report(*_: object, **__: object) -> None:
+        log = cast(OnlineLoop, trainer.loop).collector.episode_log
+        if log and (episodes := log.take()) is not None:
+            for read in readers:
+                read(episodes.copy())
+
+    return keras.callbacks.LambdaCallback(on_train_batch_end=report)
 
 
 def _note_misread_schedules(learner: Learner, error: BaseException) -> None:

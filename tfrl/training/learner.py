@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import keras
 import tensorflow as tf
 
-from tfrl.batches.experience import Decision
+from tfrl.batches.experience import Decision, EpisodeTotals
 from tfrl.batches.specs import BatchSpec
 from tfrl.envs.task import Task
 from tfrl.networks.layers import named_variables
@@ -63,6 +63,8 @@ class Learner(Protocol):
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision: ...
 
     def serve(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]: ...
+
+    def observe_episodes(self, totals: EpisodeTotals) -> None: ...
 
     def train_step(self, batch: Any) -> Logs: ...
 

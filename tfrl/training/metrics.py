@@ -1,9 +1,11 @@
 """An epoch's logs, summed inside the graph and read once a call."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
-from tfrl.batches.experience import Experience
+from tfrl.batches.experience import EpisodeTotals, Experience
 from tfrl.envs import info
 from tfrl.errors import InputError
 from tfrl.networks.network import Logs
@@ -90,45 +92,52 @@ class Metrics:
 
 
 class EpisodeTracker:
-    """Follows each environment's return, length and discounted return across rollouts."""
+    """Follows each episode's return, length, discounted return and sums of `info` over rollouts."""
 
-    def __init__(self, num_envs: int, clock: Clock) -> None:
-        self.so_far = tf.Variable(tf.zeros([num_envs, 3]), trainable=False)
-        self._clock = clock
+    def __init__(self, num_envs: int, clock: Clock, info_keys: Sequence[str]) -> None:
+        self.so_far = tf.Variable(tf.zeros([num_envs, 3 + len(info_keys)]), trainable=False)
+        self._clock, self._keys = clock, info_keys
 
     def reset(self) -> None:
         self.so_far.assign(tf.zeros_like(self.so_far))
 
-    def record(self, rollout: Experience, metrics: Metrics) -> tf.Tensor:
-        """Add the episodes that ended. Returns the discounted return so far at each step."""
-        gains = tf.stack([rollout.reward, tf.ones_like(rollout.reward), rollout.reward], axis=-1)
-        gains = tf.where(rollout.valid[..., None], gains, 0.0)
-        discounts = tf.stack([1.0, 1.0, self._clock.current("gamma")])
+    def record(self, rollout: Experience, metrics: Metrics) -> tuple[EpisodeTotals, tf.Tensor]:
+        """Add the episodes that ended. Also returns the discounted return so far at each step."""
+        reward, keys = rollout.reward, self._keys
+        gains = [reward, tf.ones_like(reward), reward, *(rollout.info[key] for key in keys)]
+        gains = tf.where(rollout.valid[..., None], tf.stack(gains, axis=-1), 0.0)
+        discounts = tf.stack([1.0, 1.0, self._clock.current("gamma"), *[1.0] * len(keys)])
         decays = tf.where(rollout.ended[..., None], 0.0, discounts)
         sums = returns.running_sum(gains, decays, self.so_far)
         self.so_far.assign(sums[-1] * decays[-1])
+        total, length, discounted, *of_info = tf.unstack(sums, axis=-1)
+        of_keys = dict(zip(keys, of_info, strict=True))
+        totals = EpisodeTotals(rollout.ended & rollout.valid, total, length, of_keys)
 
         # In float64, since the square of a large return overflows float32.
-        ended = tf.cast(rollout.ended & rollout.valid, tf.float64)
-        total, length, _ = tf.unstack(tf.cast(sums, tf.float64), axis=-1)
+        ended, total, length = (tf.cast(each, tf.float64) for each in totals[:3])
         parts = [ended, ended * total, ended * tf.square(total), ended * length]
         metrics.add_episodes(tf.reduce_sum(tf.stack(parts), axis=[1, 2]))
-        return sums[..., 2]
+        return totals, discounted
 
 
 class GraphInfoTracker:
     """An `InfoTracker` for environments inside the graph, which give every key at every step."""
 
     def __init__(self, info_metrics: info.InfoMetrics, num_envs: int) -> None:
-        self._info_metrics = info_metrics
+        self.info_metrics = info_metrics
+        self._seen = [True] * len(info_metrics)
         shape = [len(info.Tally._fields), num_envs, len(info_metrics)]
         self.tally = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
 
-    def add(self, noted: tf.Tensor, ended: tf.Tensor) -> None:
-        noted = noted[..., : len(self._info_metrics)]
+    def add(self, noted: tf.Tensor, ended: tf.Tensor) -> tf.Tensor:
+        noted = noted[..., : len(self.info_metrics)]
         tally, given = info.Tally(*tf.unstack(self.tally)), noted[:, 1] > 0
-        tally = info.advance(tf, tally, self._info_metrics, noted[:, 0], given, ended[:, None])
+        tally, values = info.advance(
+            tf, tally, self.info_metrics, noted[:, 0], given, ended[:, None]
+        )
         self.tally.assign(tf.stack(tally))
+        return values
 
     def drop(self) -> None:
         self.tally.assign(tf.concat([tf.zeros_like(self.tally[:2]), self.tally[2:]], axis=0))
@@ -137,5 +146,7 @@ class GraphInfoTracker:
         self.tally.assign(tf.concat([self.tally[:2], tf.zeros_like(self.tally[2:])], axis=0))
 
     def logs(self) -> dict[str, float]:
-        seen = [True] * len(self._info_metrics)
-        return info.means(info.Tally(*self.tally.numpy()), self._info_metrics, seen)
+        return info.means(info.Tally(*self.tally.numpy()), self.info_metrics, self._seen)
+
+    def columns(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        return info.columns(values, self.info_metrics, self._seen)

@@ -18,6 +18,7 @@ from tfrl.replay.hindsight import with_achieved_goals
 from tfrl.runtime import control
 from tfrl.runtime.buffer import within
 from tfrl.training.collectors import BridgeCollector, GraphCollector
+from tfrl.training.episode_log import EpisodeLog
 from tfrl.training.execution import Execution
 from tfrl.training.learner import Learner, State
 from tfrl.training.loop import Batch, Loop
@@ -41,6 +42,7 @@ class OnlineLoop(Loop):
             learner.spaces = dataclasses.replace(
                 learner.spaces, masked=True, mask_observed=observed
             )
+        self._rollout_shape = tf.TensorShape([steps, envs.num_envs])
         self.steps_per_iteration = rows = steps * envs.num_envs
         size = bytes_of(experience_specs(learner.spaces, rows))
         require_memory(f"A rollout of {rows:,} steps", size, "Lower `num_envs` or its length.")
@@ -49,7 +51,7 @@ class OnlineLoop(Loop):
             if isinstance(envs, Simulator)
             else BridgeCollector(learner, envs, steps, quota)
         )
-        self.tracker = EpisodeTracker(envs.num_envs, learner.clock)
+        self.tracker = EpisodeTracker(envs.num_envs, learner.clock, learner.batch_spec().info)
         self._faults: list[str] = []
         self._first_fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.info_metrics: InfoMetrics = ()
@@ -66,6 +68,20 @@ class OnlineLoop(Loop):
         if self.tracker.so_far.numpy().any():
             self.restart()
 
+    def log_episodes(self, wanted: bool) -> None:
+        """Start an empty log of the episodes that end, or keep none. It follows `track_info`."""
+        collector, log = self.collector, self.collector.episode_log
+        if wanted and log and log.tracker is collector.info:
+            log.take()
+        elif wanted:
+            rollouts = 2 * (self.steps_per_batch // self.steps_per_iteration + 1)
+            shape = self._rollout_shape
+            collector.episode_log = EpisodeLog(collector.info, shape, rollouts)
+        else:
+            collector.episode_log = None
+        if collector.episode_log is not log:
+            self.retrace()
+
     def explain_gaps(self) -> None:
         if isinstance(self.collector, BridgeCollector):
             self.collector.require_info()
@@ -79,6 +95,9 @@ class OnlineLoop(Loop):
             )
 
     def run(self, until: int, most_iterations: int) -> int:
+        if log := self.collector.episode_log:
+            log.fetch()
+            most_iterations = min(most_iterations, log.most_iterations)
         try:
             return super().run(until, most_iterations)
         finally:
@@ -102,7 +121,12 @@ class OnlineLoop(Loop):
         if self._quota:
             rollout = _first_episodes(rollout, self._quota)
         self.count(_steps_in(rollout))
-        discounted_returns = control.fused(lambda: self.tracker.record(rollout, self.metrics))
+        totals, discounted_returns = control.fused(
+            lambda: self.tracker.record(rollout, self.metrics)
+        )
+        self.learner.observe_episodes(totals)
+        if log := self.collector.episode_log:
+            control.fused(lambda: log.add(totals, rollout.valid, self.steps))
         if isinstance(self.envs, Simulator):
             self._note_faults(self._faults_in(self.envs, rollout))
         elif self.envs.replaces_workers:

@@ -4,6 +4,8 @@ import contextlib
 import warnings
 from collections.abc import Callable
 
+import pandas as pd
+
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import InfoMetrics
@@ -34,9 +36,9 @@ class Scorer:
         self._compiled_for: tuple[Snapshot, int, InfoMetrics] | None = None
         self._borrows_from: OnlineLoop | None = None
 
-    def score(
+    def play(
         self, policy: evaluation.Policy, env: Env, episodes: int, seed: int, metrics: InfoMetrics
-    ) -> EpochLogs:
+    ) -> pd.DataFrame:
         loop = self._loop_in(env)
         borrows = loop and (is_live(env) or loop is self._borrows_from)
         if not borrows and (bridge := self._open_copies(env, episodes, loop)):
@@ -47,12 +49,12 @@ class Scorer:
         assert loop is not None
         assert isinstance(loop.envs, Bridge)
         if is_live(env):
-            scores = evaluation.score(policy, env, episodes, seed, metrics)
+            played = evaluation.play_in_copies(policy, env, episodes, seed, metrics)
         else:
-            scores = evaluation.play(policy, loop.envs, episodes, seed, info_metrics=metrics)
+            played = evaluation.play(policy, loop.envs, episodes, seed, info_metrics=metrics)
             loop.envs.track_info(loop.info_metrics)
         loop.restart()
-        return scores
+        return played
 
     def task_in(self, env: Env, metrics: InfoMetrics) -> Task:
         """The agent's task with `env` as its environment, if the agent fits that."""
@@ -71,7 +73,8 @@ class Scorer:
 
         def play() -> EpochLogs:
             if not (compiles and (episodes := self._compile(env, count, metrics))):
-                return self.score(learner.policy(), env, count, evaluation.VALIDATION_SEED, metrics)
+                seed = evaluation.VALIDATION_SEED
+                return evaluation.summarize(self.play(learner.policy(), env, count, seed, metrics))
             scores = episodes()
             # Tracing runs the environment's own code, whose changes are no edits.
             self._compiled_for = edits.snapshot_of(env), count, metrics

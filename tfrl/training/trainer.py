@@ -30,6 +30,7 @@ class Trainer:
 
     Attributes:
         filled_from: The fingerprint of the dataset that `fill_replay` was last given.
+        logs_episodes: Whether a callback of the present `fit` call reads each episode.
         source_is_stale: Whether the source must be opened again before the next epoch.
     """
 
@@ -38,7 +39,7 @@ class Trainer:
         self.replays, self.scorer = Replays(learner), Scorer(learner, self._loop_in)
         self.loop: Loop | None = None
         self.filled_from: str | None = None
-        self.source_is_stale = self._graphs_are_stale = False
+        self.logs_episodes = self.source_is_stale = self._graphs_are_stale = False
         # What the loop has open, or None once it is closed.
         self._source: Source | None = None
         self._source_seen: Snapshot | None = None
@@ -98,6 +99,7 @@ class Trainer:
     def take_as_task(self, loop: OnlineLoop, info_metrics: InfoMetrics) -> None:
         """Log `info_metrics` in `loop`, and record that the agent learns in its environment."""
         loop.track_info(info_metrics)
+        loop.log_episodes(self.logs_episodes)
         task = self.learner.task.moved_to(cast(Env, self._source), loop.envs, info_metrics)
         self.learner.task = dataclasses.replace(task, has_own_bounds=True)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 from tfrl.envs.compiled.simulator import Simulator
@@ -75,7 +76,8 @@ class CompiledEpisodes:
         returns, lengths = self._call(*self._arrays)
         if not self.simulator.env.max_episode_steps and lengths.max() == self._longest:
             evaluation.warn_of_cut_episodes()
-        return evaluation.summarize(returns, lengths) | (self._info.logs() if self._info else {})
+        episodes = pd.DataFrame({"return": returns, "length": lengths})
+        return evaluation.summarize(episodes) | (self._info.logs() if self._info else {})
 
     def _play(self, seeds: tf.Tensor, first: tf.Tensor | None = None) -> list[tf.Tensor]:
         simulator, rows = self.simulator, self.simulator.num_envs
