@@ -1,6 +1,7 @@
 """Flags made from the fields of a settings class."""
 
 import json
+import re
 import sys
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from tfrl.errors import InputError
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import json_text
 from tfrl.settings import Config, Names, Option, Schedule, Units, alternatives, parse_schedule
+
+_OUTER_COMMA = re.compile(r",(?![^()]*\))")
 
 
 def _whole_number(text: str) -> int:
@@ -40,7 +43,7 @@ def _json_or_text(text: str) -> Any:
 def _mapping(text: str) -> Any:
     if text.lstrip().startswith("{"):
         return json_text.parse(text)
-    pairs = [pair.partition("=") for pair in text.split(",") if pair]
+    pairs = [pair.partition("=") for pair in _OUTER_COMMA.split(text) if pair]
     if not all(equals for _, equals, _ in pairs):
         raise ValueError("expected name=value,name=value or a JSON object")
     return {name.strip(): _json_or_text(value.strip()) for name, _, value in pairs}

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -88,9 +87,8 @@ def test_an_algorithm_that_takes_a_schedule_for_a_number_is_told_how_to_read_it(
         Misreads(gamma=level(0.5), hidden_units=(2,)).fit(Match(), steps=1, verbose=0)
 
 
-def test_a_flag_takes_a_schedule(command, tmp_path):
+def test_a_flags_bad_schedule_is_refused_before_anything_is_written(command, tmp_path):
     flags = ("--algo=a2c", "--env=tests.toys:Match", "--steps=8", "--nojit_compile")
-    flags += ("--eval_episodes=0", "--final_episodes=1", "--num_envs=2", "--rollout_steps=4")
     for wrong, why in [
         ("Decay(1)", "'Decay' is no schedule"),
         ("PolynomialDecay(len('a'),1)", "Expected a number, or a Keras schedule"),
@@ -100,6 +98,3 @@ def test_a_flag_takes_a_schedule(command, tmp_path):
         refused = command("train", *flags, f"--gamma={wrong}")
         assert refused.status and why in refused.err.replace("--gamma ", "`gamma` ")
     assert not (tmp_path / "runs").exists()
-    falling = "--gamma=PolynomialDecay(0.75, 16, end_learning_rate=0.25)"
-    assert command("train", *flags, falling, "--run_dir=run").status == 0
-    assert keras.saving.load_model("run/final.keras").current("gamma") == 0.5

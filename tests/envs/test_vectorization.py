@@ -190,8 +190,9 @@ def test_a_lost_ray_worker_is_replaced_and_its_episodes_are_cut(on_ray, tmp_path
                 self.switch.write_text("die")
             return super().step(action)
 
-    env = tfrl.EnvConfig(Doomed, {"switch": switch, "length": 4}, vectorization="ray")
+    env = tfrl.EnvConfig(Doomed, {"switch": switch, "length": 9}, vectorization="ray")
     agent = small("a2c", "eager", num_envs=1, rollout_steps=8)
+    agent.set_env_attr("fixed", 4)  # The second worker must be told too.
     agent.train_step = lambda rollout: rollouts.append(rollout) or {}
     with pytest.warns(UserWarning, match="Ray worker of environment 0 was lost"):
         logs = agent.fit(env, steps=7, verbose=0).history

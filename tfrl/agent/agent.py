@@ -115,6 +115,14 @@ class Agent(Algorithm):
         self._given |= set(settings)
         self._take(config)
 
+    def set_env_attr(self, name: str, value: Any) -> None:
+        """Set an attribute in every copy of the environment that trains, also from a callback.
+
+        `value` is plain data, or a Keras schedule of the agent's steps. It is saved and resumed,
+        and holds in later `fit` calls. Validation keeps the environment's own value.
+        """
+        self.trainer.set_env_attr(name, value)
+
     def settings_in_force(self) -> dict[str, Any]:
         """The settings as JSON holds them, with the optimizers and rates that the networks have."""
         self.require_built()
@@ -283,7 +291,7 @@ class Agent(Algorithm):
         """
         metrics = self.task.info_metrics if log_info is None else parse_log_info(log_info)
         policy, env = self.policy(sample), self.task.resolve(x)
-        with self.trainer.scoring():
+        with self.trainer.ignoring_changes():
             return self.trainer.scorer.play(policy, env, episodes, seed, metrics)
 
     def predict(
@@ -386,11 +394,14 @@ class Agent(Algorithm):
         self.train_function = self._train_function
 
     def get_config(self) -> dict[str, Any]:
-        return keras_files.config_of(self)
+        attributes = self.trainer.env_attributes.to_dict(shared=True)
+        return keras_files.config_of(self) | {"env_attrs": attributes}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return keras_files.from_config(cls, config)
+        agent = keras_files.from_config(cls, config)
+        agent.trainer.env_attributes.load(config.get("env_attrs", {}))
+        return agent
 
     def get_build_config(self) -> dict[str, Any] | None:
         return self.spaces.get_config() if self.built else None

@@ -148,7 +148,7 @@ class Task:
     def fingerprint(self) -> dict[str, Any]:
         """What tells one environment from another. What a file leaves out counts, unshown."""
         stored, env = self.to_dict(), self.env
-        unshown = {k: _content(env.kwargs[k]) for k in env.kwargs.keys() - self._shareable.keys()}
+        unshown = {k: content_of(env.kwargs[k]) for k in env.kwargs.keys() - self._shareable.keys()}
         names = map(wrappers.name_of, (*env.wrappers, *env.training_wrappers))
         unshown |= {name: None for name in names if trust.shareable_name(name) != name}
         digest = hashlib.sha256(repr(sorted(unshown.items())).encode()).hexdigest()
@@ -238,20 +238,20 @@ def _without_module(name: str) -> str:
     return ids.registered_as(last) or (name.removesuffix("()") if is_attribute else last)
 
 
-def _content(value: Any) -> object:
+def content_of(value: Any) -> object:
     """An argument in terms that another process repeats. Of other objects, only the class."""
     if isinstance(value, str | bytes | int | float | os.PathLike):
         return str(value)
     if isinstance(value, Mapping):
-        return sorted((str(key), repr(_content(item))) for key, item in value.items())
+        return sorted((str(key), repr(content_of(item))) for key, item in value.items())
     if isinstance(value, list | tuple):
-        return list(map(_content, value))
+        return list(map(content_of, value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [_content(getattr(value, field.name)) for field in dataclasses.fields(value)]
+        return [content_of(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if hasattr(type(value), "__array__"):
         array = np.asarray(value)
         if array.dtype.hasobject:
-            return _content(array.tolist())
+            return content_of(array.tolist())
         return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
     return type(value).__name__
 

@@ -160,6 +160,8 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any], mixes: b
         raise InputError(
             "`holdout` keeps episodes of a log out of training, so it needs `dataset`."
         )
+    if run.get("env_attrs") and (run.get("series") or run.get("offline")):
+        raise InputError("`env_attrs` is for training in an environment, and this run does not.")
     if run.get("series") or (run.get("offline") and not run.get("env")):
         for name in ("wrappers", "training_wrappers", "log_info"):
             if run.get(name):

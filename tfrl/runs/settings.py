@@ -1,6 +1,7 @@
 """The settings of a run, and the groups of them that other commands share."""
 
 import contextlib
+import re
 from typing import Annotated, Any
 
 from tfrl.datasets.dataset import Dataset
@@ -9,7 +10,7 @@ from tfrl.envs.config import DEEPEST_STACK, VECTORIZATIONS, EnvConfig
 from tfrl.envs.info import InfoMetrics, parse_log_info
 from tfrl.errors import InputError
 from tfrl.runtime import devices
-from tfrl.settings import Config, Option
+from tfrl.settings import Config, Option, parse_schedule, with_schedules
 from tfrl.spaces.spaces import Spaces
 
 
@@ -139,6 +140,10 @@ class RunSettings(DatasetSettings):
     training_wrappers: Annotated[
         str | None, Option("More wrappers, which validation and scoring leave out.")
     ] = None
+    env_attrs: Annotated[
+        dict | None,
+        Option("Attributes of the environment in training alone: name=value,name=Schedule(...)."),
+    ] = None
     env_workers: Annotated[
         int | None,
         Option("Processes that share the copies, under split, async or ray.", at_least=1),
@@ -191,3 +196,13 @@ class RunSettings(DatasetSettings):
     threads: Annotated[
         int | None, Option("Threads for one op. Small networks run best on 1.", at_least=1)
     ] = None
+
+    @property
+    def env_attributes(self) -> dict[str, Any]:
+        """`env_attrs`, with a schedule for any text that reads as a call."""
+        return {
+            name: with_schedules({name: parse_schedule(value)})[name]
+            if isinstance(value, str) and re.fullmatch(r"\w+\(.*\)", value)
+            else value
+            for name, value in (self.env_attrs or {}).items()
+        }

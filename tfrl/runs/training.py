@@ -204,6 +204,8 @@ class Run:
             self.source = self.forecast.env
         if self.env and settings.video_interval:
             video.check_recordable(self.env)
+        for name, value in settings.env_attributes.items():
+            self.agent.set_env_attr(name, value)
         self.loop = self.agent.trainer.open(self.source)
         if self.env and self.offline:
             self.agent.task = self.agent.trainer.scorer.task_in(self.env, settings.info_metrics)
@@ -243,7 +245,7 @@ class Run:
                 chosen, base, score, ending.export_id
             )
             result = {
-                "steps": int(self.loop.steps),
+                "steps": self.agent.trainer.steps,
                 **score,
                 "exported": "best" if by_validation else "final",
                 "device": devices.name(),
@@ -274,7 +276,7 @@ class Run:
             folder.write_plan(self.plan, self.log_fingerprint)
 
         def record_ending() -> Ending:
-            ending = folder.read_ending() or Ending(int(self.loop.steps), settings.steps)
+            ending = folder.read_ending() or Ending(self.agent.trainer.steps, settings.steps)
             folder.write_ending(ending)
             return ending
 

@@ -37,6 +37,7 @@ class Call(NamedTuple):
     Attributes:
         start: The agent's steps before it.
         steps: The steps that it was asked for.
+        env_attrs: The values from `set_env_attr`, encoded.
         log: The fingerprint of any dataset that it learns from.
         task: What is known of its environment.
         origin: Digests of what the agent started from. Two starts are alike if they share one.
@@ -45,18 +46,22 @@ class Call(NamedTuple):
     start: int
     steps: int
     settings: dict[str, Any]
+    env_attrs: dict[str, Any]
     log: str | None
     task: dict[str, Any] | None
     origin: list[str]
 
 
-def write(path: Path, loop: Loop, position: Position, call: Call, ended: bool) -> None:
+def write(
+    path: Path, loop: Loop, position: Position, call: Call, ended: bool, env_attrs: dict[str, Any]
+) -> None:
     clock, settings = loop.learner.clock, loop.learner.config.to_dict()
     progress = {"reached": int(clock.steps), "ended": ended}
     description = _describe(loop, call) | {
         "call": {"start": call.start, "steps": call.steps, "origin": call.origin, **progress},
         "configured": {k: value for k, value in settings.items() if value != call.settings[k]},
         "schedule_starts": clock.starts,
+        "env_attrs_now": env_attrs,
     }
     with zipfile.ZipFile(path, "w") as archive:
 
@@ -151,11 +156,11 @@ class Checkpoint:
             named = {name for name, _, _ in pieces.values()}
             if wrong := (state.keys() - tables - entries) | (named - tables):
                 raise ValueError(f"it does not hold {min(wrong)} as it should")
-            if configured := self.description["configured"]:
-                learner.configure(**with_schedules(configured))
-            if (starts := self.description["schedule_starts"]) not in (None, learner.clock.starts):
+            wanted, now = call.settings | self.description["configured"], learner.config.to_dict()
+            if changed := {name: value for name, value in wanted.items() if value != now[name]}:
+                learner.configure(**with_schedules(changed))
+            if (starts := self.description["schedule_starts"]) is not None:
                 learner.clock.starts = {name: typed(starts, name, int) for name in starts}
-                loop.retrace()
             for entry in entries & state.keys():
                 _variable(state[entry]).assign(stored[entry])
             for entry, (name, _, first) in pieces.items():
@@ -178,6 +183,10 @@ def _differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> Iterator
         if (now := (ours["task"] or {}).get(name, value)) != value:
             shown = "" if name == "text_or_array_arguments" else f": {value!r}, not {now!r}"
             yield "task", f"its environment differs in {name.replace('_', ' ')}{shown}"
+    before, now = theirs.get("env_attrs", {}), ours["env_attrs"]
+    for name in sorted(before.keys() | now.keys()):
+        if repr(before.get(name, ...)) != repr(now.get(name, ...)):
+            yield "task", f"it began with another {name!r} from set_env_attr"
     if theirs.get("log") and ours["log"] and theirs["log"] != ours["log"]:
         yield "log", "it learned from another dataset"
     for name in theirs["shapes"] | ours["shapes"]:
@@ -192,6 +201,7 @@ def _describe(loop: Loop, call: Call) -> dict[str, Any]:
         "algorithm": type(learner).__name__,
         "settings": call.settings,
         "spaces": dataclasses.replace(learner.spaces.given, columns={}).get_config(),
+        "env_attrs": call.env_attrs,
         "log": call.log,
         "task": call.task,
         "shapes": {name: list(_variable(part).shape) for name, part in _state(loop).items()},

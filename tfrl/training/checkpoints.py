@@ -7,26 +7,39 @@ import time
 import warnings
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import keras
 
 from tfrl.errors import InputError, Interrupted, WriteError
-from tfrl.runtime import files, signals
+from tfrl.runtime import files, json_text, signals
 from tfrl.training import checkpoint_file
 from tfrl.training.checkpoint_file import Call, Checkpoint, DamagedError
 from tfrl.training.clock import Clock
 from tfrl.training.epochs import EpochLogs, Position, check_finite
 from tfrl.training.loop import Loop
+from tfrl.training.online import OnlineLoop
+from tfrl.training.trainer import Trainer
 
-# Where each agent stood when it last left a call with a `Resume`, perhaps on an error.
-_LEFT_AT: weakref.WeakKeyDictionary[Clock, tuple[Path, int]] = weakref.WeakKeyDictionary()
+
+class _Departure(NamedTuple):
+    """How an agent last left a call with a `Resume`, perhaps on an error."""
+
+    place: tuple[Path, int]
+    call: Call
+    # The settings and the environment's attributes, which callbacks may have changed in the call.
+    in_force: tuple[dict[str, Any], dict[str, Any]]
+
+
+_DEPARTURES: weakref.WeakKeyDictionary[Clock, _Departure] = weakref.WeakKeyDictionary()
 
 
 class Resume(keras.callbacks.Callback):
     """Saves a run as it goes, and picks it up when the same `fit` call is made again.
 
-    A checkpoint holds the weights, optimizers, normalisers, replay, random state and counters.
+    A checkpoint holds the weights, optimizers, normalisers, replay, random state and counters, and
+    whatever `configure` and `set_env_attr` have changed.
+
     During `fit`, Ctrl-C and SIGTERM save one and raise `Interrupted`, a `KeyboardInterrupt`.
     A second signal raises `KeyboardInterrupt` at once, and the last checkpoint stays whole.
     Put it last among the callbacks, so that a checkpoint comes after their work on the epoch.
@@ -53,19 +66,17 @@ class Resume(keras.callbacks.Callback):
 
     def attach(
         self,
-        loop: Loop,
+        trainer: Trainer,
         position: Position,
         steps: int,
         log: str | None,
         task: dict[str, Any] | None,
-        origin: list[str],
     ) -> None:
         """Restore this call's newest whole checkpoint, if it has any. `fit` calls this first."""
-        learner = loop.learner
-        self.loop, self._position = loop, position
+        self._trainer, self._position = trainer, position
         self._signal, self._in_batch, self._leaving = 0, False, False
-        start, settings = int(learner.clock.steps), learner.config.to_dict()
-        self._call = Call(start, steps, settings, log, task, origin)
+        start = int(trainer.learner.clock.steps)
+        self._call = Call(start, steps, *self._in_force(), log, task, trainer.origin())
         if (finished := self._finished_path(start)).exists():
             self._pass_through(finished)
         elif newest := self.newest():
@@ -78,7 +89,11 @@ class Resume(keras.callbacks.Callback):
         elif earlier := self._finished_paths():
             self._require_later_than(self._whole(earlier[-1]))
         files.remove_partial(self.directory)
-        self._saved_at = int(loop.steps)
+        self._saved_at = trainer.steps
+
+    @property
+    def loop(self) -> Loop:
+        return cast(Loop, self._trainer.loop)
 
     def newest(self) -> Checkpoint | None:
         """The newest whole checkpoint of the latest call. If all are damaged, that is an error."""
@@ -118,7 +133,8 @@ class Resume(keras.callbacks.Callback):
     def detach(self) -> None:
         """Put the earlier signal handlers back. `fit` calls this however it ends."""
         clock = self.loop.learner.clock
-        _LEFT_AT[clock] = self.directory.resolve(), int(clock.steps)
+        place = self.directory.resolve(), int(clock.steps)
+        _DEPARTURES[clock] = _Departure(place, self._call, self._in_force())
         with self._listening:
             # A signal to the whole group also ends a simulator's own processes, and a video's
             # encoder. Their errors end `fit` before the batch does, with the agent still sound.
@@ -165,8 +181,14 @@ class Resume(keras.callbacks.Callback):
             # An earlier `fit` that had no `Resume` may have taken fewer steps this time.
             return not self._finished_paths()
         # The same agent may be making the call again, after a signal or an error.
-        left_here = _LEFT_AT.get(self.loop.learner.clock) == (self.directory.resolve(), now)
-        return not found.ended and (now <= found.reached or left_here)
+        return not found.ended and (now <= found.reached or bool(self._departure_from_here()))
+
+    def _departure_from_here(self) -> _Departure | None:
+        left = _DEPARTURES.get(self.loop.learner.clock)
+        return left if left and left.place == (self.directory.resolve(), self._call.start) else None
+
+    def _in_force(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self._trainer.learner.config.to_dict(), self._trainer.env_attributes.values
 
     def _require_later_than(self, found: Checkpoint) -> None:
         found.require_same(self.loop, self._call, "algorithm", "spaces")
@@ -212,7 +234,8 @@ class Resume(keras.callbacks.Callback):
         path = self.directory / f"step-{steps:015d}.npz"
         try:
             with files.staged(path) as draft:
-                checkpoint_file.write(draft, self.loop, self._position, self._call, ended)
+                now = self._trainer.env_attributes.to_dict()
+                checkpoint_file.write(draft, self.loop, self._position, self._call, ended, now)
         except OSError as error:
             paths, cause = self._paths(), os.strerror(error.errno) if error.errno else error
             kept = f"{paths[-1]} is still whole" if paths else "there is no other"
@@ -225,8 +248,25 @@ class Resume(keras.callbacks.Callback):
             raise Interrupted(steps, self._signal)
 
     def _restore(self, found: Checkpoint) -> None:
-        loop = self.loop
-        found.restore(loop, self._call)
+        trainer, left = self._trainer, self._departure_from_here()
+        if left and left.call.start == found.start and left.in_force == self._in_force():
+            # What its callbacks changed before the error does not make this another run.
+            began = left.call
+            self._call = self._call._replace(settings=began.settings, env_attrs=began.env_attrs)
+        before, starts = trainer.env_attributes.to_dict(), dict(trainer.learner.clock.starts)
+        found.require_same(self.loop, self._call, "algorithm", "spaces", "task")
+        try:
+            with json_text.blaming(found.path):
+                trainer.restore_env_attributes(found.description.get("env_attrs_now", {}))
+            found.restore(loop := self.loop, self._call)
+        except InputError:
+            trainer.restore_env_attributes(before)
+            raise
+        if loop.learner.clock.starts != starts:
+            trainer.forget_graphs()
+        if isinstance(loop, OnlineLoop):
+            with trainer.ignoring_changes():
+                trainer.env_attributes.follow_schedules(loop, int(loop.learner.clock.steps))
         self._call = self._call._replace(start=found.start, origin=found.origin)
         self._position.origin, self._position.epoch = found.position.origin, found.position.epoch
         if loop.learner.clock.is_held():

@@ -10,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.errors import DivergedError
+from tfrl.training.env_attributes import EnvAttributes
 from tfrl.training.loop import Loop
+from tfrl.training.online import OnlineLoop
 
 # Python cannot handle a signal during a call to the graph, so calls are kept about this short.
 _SECONDS_PER_CALL = 0.25
@@ -38,9 +40,11 @@ class EpochSchedule(keras.callbacks.Callback):
     Results do not depend on how iterations are grouped into calls and batches.
     """
 
-    def __init__(self, loop: Loop, position: Position, steps: int, epochs: int) -> None:
+    def __init__(
+        self, loop: Loop, position: Position, steps: int, epochs: int, env_attributes: EnvAttributes
+    ) -> None:
         super().__init__()
-        self.loop, self.position = loop, position
+        self.loop, self.position, self._env_attributes = loop, position, env_attributes
         self.end = position.origin + steps
         unfinished = int(loop.steps) < self.end or loop.metrics.count("iterations") > 0
         self.epochs = max(epochs, position.epoch + 1) if unfinished else position.epoch
@@ -77,8 +81,12 @@ class EpochSchedule(keras.callbacks.Callback):
 
     def train_function(self, _: object) -> EpochLogs:
         self.model.optimizer.synchronize()
+        if self._env_attributes.has_schedules and isinstance(loop := self.loop, OnlineLoop):
+            # By where the batch was to begin, which a run that resumes inside it finds again.
+            late = int(loop.steps) - self._end_of_batch()
+            self._env_attributes.follow_schedules(loop, int(loop.learner.clock.steps) - late)
         self._batch += 1
-        target = self._epoch_start + math.ceil(self._epoch_steps * self._batch / self.batches)
+        target = self._end_of_batch()
         while True:
             started = time.perf_counter()
             steps = self.loop.run(target, self._iterations_per_call)
@@ -93,6 +101,9 @@ class EpochSchedule(keras.callbacks.Callback):
         check_finite(self.model, int(self.loop.steps))
         self.loop.metrics.reset()
         self.position.epoch = epoch + 1
+
+    def _end_of_batch(self) -> int:
+        return self._epoch_start + math.ceil(self._epoch_steps * self._batch / self.batches)
 
     def _skip_to(self, epoch: int) -> None:
         """BackupAndRestore has loaded the agent from the end of an earlier epoch."""

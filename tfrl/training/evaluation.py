@@ -192,7 +192,8 @@ def play(
 
 def summarize(episodes: pd.DataFrame) -> dict[str, float]:
     """The mean of each column over the episodes that have a value, and the return's deviation."""
-    means = episodes.mean().rename({SUCCESS_COLUMN: SUCCESS.name}).to_dict()
+    named = episodes.mean().rename({SUCCESS_COLUMN: SUCCESS.name})
+    means = {str(name): float(mean) for name, mean in named.items()}
     spread = float(episodes["return"].std(ddof=0))
     return {"return": means["return"], "return_std": spread} | means
 

@@ -64,16 +64,15 @@ def fitting(
         for resumer in resumers:
             log = fingerprint(source) if isinstance(source, Dataset) else trainer.filled_from
             task = learner.task.fingerprint() if isinstance(loop, OnlineLoop) else None
-            resumer.attach(loop, position, int(steps), log, task, trainer.origin())
-    # A checkpoint may have brought back a setting that a callback had changed.
+            resumer.attach(trainer, position, int(steps), log, task)
+    # A checkpoint may have brought back a setting or an attribute that a callback had changed.
     trainer.retrace_in_place()
-    schedule = EpochSchedule(loop, position, int(steps), epochs.stop)
+    loop = cast(Loop, trainer.loop)
+    schedule = EpochSchedule(loop, position, int(steps), epochs.stop, trainer.env_attributes)
 
     def follow_edits(within_epoch: bool) -> None:
         if reopened := trainer.follow_edits(within_epoch):
             schedule.loop = reopened
-            for resumer in resumers:
-                resumer.loop = reopened
 
     # The loop follows an edit before `Resume` saves, so that the checkpoint is of the new loop.
     split = callbacks.index(resumers[0]) if resumers else len(callbacks)

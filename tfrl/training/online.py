@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Experience, bytes_of, experience_specs, require_memory
 from tfrl.envs.compiled.simulator import Simulator
+from tfrl.envs.compiled.twins import twin_in
 from tfrl.envs.goals import ACHIEVED, DESIRED, Goals
 from tfrl.envs.info import SUCCESS, InfoMetrics, InfoTracker
 from tfrl.envs.python.bridge import Bridge
@@ -52,6 +53,7 @@ class OnlineLoop(Loop):
             else BridgeCollector(learner, envs, steps, quota)
         )
         self.tracker = EpisodeTracker(envs.num_envs, learner.clock, learner.batch_spec().info)
+        self._has_set_attributes = False
         self._faults: list[str] = []
         self._first_fault = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.info_metrics: InfoMetrics = ()
@@ -80,6 +82,17 @@ class OnlineLoop(Loop):
         else:
             collector.episode_log = None
         if collector.episode_log is not log:
+            self.retrace()
+
+    @property
+    def has_twin(self) -> bool:
+        return isinstance(self.envs, Simulator) and twin_in(self.envs.env) is not None
+
+    def set_env_attr(self, name: str, value: object) -> None:
+        self._has_set_attributes = True
+        if isinstance(self.envs, Bridge):
+            self.envs.set_attr(name, value)
+        elif self.envs.set_attr(name, value):
             self.retrace()
 
     def explain_gaps(self) -> None:
@@ -295,6 +308,8 @@ class ReplayLoop(OnlineLoop):
         return self.replay.refills, int(self.replay.written()), self.replays.log
 
     def _check_stored_goals(self, goals: Goals) -> None:
+        if self._has_set_attributes:  # A curriculum may have changed the rewards since.
+            return
         for replay in filter(None, (self.replay, self.replays.log)):
             rows = replay.storage.held_rows()
             for first in range(0, len(rows), _ROWS_CHECKED_AT_ONCE):

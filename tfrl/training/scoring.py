@@ -24,11 +24,18 @@ class Scorer:
     """Takes care of a device that can be open only once, and keeps validation's graph.
 
     `loop_in` gives the loop that trains in an environment, if one has it open. Each `env` has been
-    through the task's `resolve`.
+    through the task's `resolve`. Inside `with_own_attributes`, what a score shares with that loop
+    is as it was before `set_env_attr`. Its argument says whether the score is in the loop's copies.
     """
 
-    def __init__(self, learner: Learner, loop_in: Callable[[Env], OnlineLoop | None]) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        loop_in: Callable[[Env], OnlineLoop | None],
+        with_own_attributes: Callable[[bool], contextlib.AbstractContextManager[None]],
+    ) -> None:
         self._learner, self._loop_in = learner, loop_in
+        self._with_own_attributes = with_own_attributes
         self.forget()
 
     def forget(self) -> None:
@@ -51,7 +58,8 @@ class Scorer:
         if is_live(env):
             played = evaluation.play_in_copies(policy, env, episodes, seed, metrics)
         else:
-            played = evaluation.play(policy, loop.envs, episodes, seed, info_metrics=metrics)
+            with self._with_own_attributes(True):
+                played = evaluation.play(policy, loop.envs, episodes, seed, info_metrics=metrics)
             loop.envs.track_info(loop.info_metrics)
         loop.restart()
         return played
@@ -80,7 +88,12 @@ class Scorer:
             self._compiled_for = edits.snapshot_of(env), count, metrics
             return scores
 
-        return play
+        def play_as_made() -> EpochLogs:
+            # Scores on a curriculum's changing levels could not be compared.
+            with self._with_own_attributes(is_live(env) and bool(self._loop_in(env))):
+                return play()
+
+        return play_as_made
 
     def _open_copies(self, env: Env, episodes: int, loop: OnlineLoop | None) -> Bridge | None:
         """Copies of `env` to score in, or None if it is a device that `loop` is holding."""

@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import cast
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
 
 import tensorflow as tf
 
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import InfoMetrics
-from tfrl.envs.making import Env, is_live
+from tfrl.envs.making import Env, as_config, is_live
+from tfrl.errors import InputError
 from tfrl.migrations.agent_files import recover_clock
 from tfrl.networks import backend
 from tfrl.runtime.snapshots import Snapshot
 from tfrl.training import edits
 from tfrl.training.checkpoint_file import UNTRAINED
+from tfrl.training.env_attributes import EnvAttributes
 from tfrl.training.fingerprint import fingerprint, of_recipe, of_weights
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
@@ -36,7 +38,8 @@ class Trainer:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self.replays, self.scorer = Replays(learner), Scorer(learner, self._loop_in)
+        self.replays, self.env_attributes = Replays(learner), EnvAttributes()
+        self.scorer = Scorer(learner, self._loop_in, self._with_own_attributes)
         self.loop: Loop | None = None
         self.filled_from: str | None = None
         self.logs_episodes = self.source_is_stale = self._graphs_are_stale = False
@@ -73,12 +76,16 @@ class Trainer:
             recover_clock(self.learner)
         if not isinstance(source, Dataset | tf.data.Dataset):
             source = self.learner.task.resolve(source, training=True)
+        else:
+            self.env_attributes.refuse_unused()
         if self.loop is None or self._source is None:
-            return self._reopen(source)
+            return self._reopen(source, is_edited=True)
         self._notice_edits(source, within_epoch=False)
         if self._graphs_are_stale or self.source_is_stale:
-            return self._reopen(source)
+            return self._reopen(source, self.source_is_stale)
         self._source = source
+        if isinstance(self.loop, OnlineLoop):
+            self.env_attributes.drop_outdated(self.loop, is_new=False)
         if is_live(source):
             self.loop.restart()
         return self.loop
@@ -95,6 +102,30 @@ class Trainer:
         if self.loop and self.replays.log:
             self.loop.retrace()
         self.filled_from = fingerprint(dataset)
+
+    def set_env_attr(self, name: str, value: object) -> None:
+        clock = self.learner.clock
+        if (in_fit := bool(clock.last_step)) and not isinstance(self.loop, OnlineLoop):
+            raise InputError("set_env_attr is for training in an environment, not on a dataset.")
+        with self.ignoring_changes():
+            # After an error, the environments may have been left in the middle of a step.
+            loop = self._open_loop if in_fit or not self.source_is_stale else None
+            self.env_attributes.set(name, value, int(clock.steps), loop, in_fit)
+
+    def restore_env_attributes(self, stored: Mapping[str, Any]) -> None:
+        """Put a checkpoint's in force, in a loop like the one that it was written in."""
+        attributes, loop = self.env_attributes, self._open_loop
+        if loop is None or stored == attributes.to_dict():
+            return
+        has_others = attributes.values.keys() - stored.keys()
+        with self.ignoring_changes():
+            if has_others:
+                attributes.give_back(loop)
+            attributes.load(stored)
+            if has_others or loop.has_twin:
+                self._go_on_in_new_loop(is_edited=False)
+            else:
+                attributes.give_all(loop, int(self.learner.clock.steps))
 
     def take_as_task(self, loop: OnlineLoop, info_metrics: InfoMetrics) -> None:
         """Log `info_metrics` in `loop`, and record that the agent learns in its environment."""
@@ -130,8 +161,8 @@ class Trainer:
             self._agent_seen = edits.traced_values(self.learner)
 
     @contextlib.contextmanager
-    def scoring(self) -> Iterator[None]:
-        """What other copies of the environment change inside this block is no edit either."""
+    def ignoring_changes(self) -> Iterator[None]:
+        """What tfrl or other copies change in the environment inside this block is no edit."""
         source = self._source if isinstance(self.loop, OnlineLoop) else None
         if source is not None:
             self._notice_edits(source, within_epoch=True)
@@ -151,7 +182,17 @@ class Trainer:
         is_due = self.source_is_stale and (old.in_graph or not within_epoch)
         if not (is_due or self._graphs_are_stale):
             return None
-        new = self._reopen(source)
+        return self._go_on_in_new_loop(self.source_is_stale)
+
+    @property
+    def _open_loop(self) -> OnlineLoop | None:
+        return self.loop if isinstance(self.loop, OnlineLoop) and self._source is not None else None
+
+    def _with_own_attributes(self, shares_copies: bool) -> contextlib.AbstractContextManager[None]:
+        return self.env_attributes.withdrawn(self._open_loop, shares_copies)
+
+    def _go_on_in_new_loop(self, is_edited: bool) -> Loop:
+        old, new = cast(Loop, self.loop), self._reopen(cast(Source, self._source), is_edited)
         new.metrics.continue_from(old.metrics)
         if isinstance(new, OnlineLoop) and isinstance(old, OnlineLoop):
             self.take_as_task(new, old.info_metrics)
@@ -161,19 +202,37 @@ class Trainer:
         # A whole log, or every layer, is too much to go through after each batch.
         if isinstance(self.loop, OnlineLoop) or not within_epoch:
             self.source_is_stale |= edits.snapshot_of(source, self._records) != self._source_seen
+        if self.env_attributes and isinstance(self.loop, OnlineLoop) and self.loop.has_twin:
+            self.source_is_stale = True
         if not within_epoch and edits.traced_values(self.learner) != self._agent_seen:
             self.forget_graphs()
 
-    def _reopen(self, source: Source) -> Loop:
+    def _reopen(self, source: Source, is_edited: bool) -> Loop:
         # First, since the old environment and the new may be one device.
         self.close()
         loop = open_loop(self.learner, source, self.replays)
+        if self.env_attributes and isinstance(loop, OnlineLoop):
+            loop = self._with_attributes(loop, cast(Env, source), is_edited)
         loop.steps.assign(self.steps)
         self.loop, self._source, self._source_seen = loop, source, None
         self._graphs_are_stale = self.source_is_stale = False
         self._records = []
         loop.restart()
         self.remember()
+        return loop
+
+    def _with_attributes(self, loop: OnlineLoop, env: Env, is_edited: bool) -> OnlineLoop:
+        try:
+            if is_edited:
+                self.env_attributes.drop_outdated(loop, is_new=True)
+            if self.env_attributes and loop.has_twin:
+                # A twin has only the equations of the original, and not its attributes.
+                original = dataclasses.replace(as_config(env), twin=False)
+                loop = cast(OnlineLoop, open_loop(self.learner, original, self.replays))
+            self.env_attributes.give_all(loop, int(self.learner.clock.steps))
+        except BaseException:
+            loop.close()
+            raise
         return loop
 
     def _loop_in(self, env: Env) -> OnlineLoop | None:

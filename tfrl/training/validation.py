@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv, episode_seeds
-from tfrl.envs.compiled.twins import Twin
+from tfrl.envs.compiled.twins import twin_in
 from tfrl.envs.info import InfoMetrics
 from tfrl.networks import backend
 from tfrl.runtime import devices
@@ -64,8 +64,8 @@ class CompiledEpisodes:
         first = evaluation.VALIDATION_SEED
         seeds = range(first, first + count)
         self._arrays = [np.stack([episode_seeds(seed, self._longest + 1) for seed in seeds], 1)]
-        if isinstance(inner := env.env if isinstance(env, StackedEnv) else env, Twin):
-            self._arrays.append(inner.first_states(seeds))
+        if twin := twin_in(env):
+            self._arrays.append(twin.first_states(seeds))
         self._call = learner.execution.compile(self._play)
 
     @devices.full_precision()

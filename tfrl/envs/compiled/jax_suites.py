@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
 
-from tfrl.envs.compiled.jax_env import JaxEnv, Tree, import_jax
+from tfrl.envs.compiled.jax_env import JaxEnv, Tree, import_jax, is_numeric
 from tfrl.errors import InputError
 from tfrl.runtime import extras
 
@@ -32,6 +32,12 @@ _COLOURS = np.array(
     ],
     np.uint8,
 )
+
+
+class _GymnaxEnv(JaxEnv):
+    def declared_attributes(self) -> dict[str, Tree]:
+        """Its parameters stay constants until one is set, since some give arrays their shapes."""
+        return {}
 
 
 def make(env_id: str, kwargs: Mapping[str, object], time_limit: int | None) -> JaxEnv:
@@ -66,18 +72,21 @@ def _gymnax(gymnax: ModuleType, name: str, kwargs: dict, time_limit: int | None)
     # Its games write numbers into their bool grids, which is harmless and not the user's doing.
     warnings.filterwarnings("ignore", "scatter inputs have incompatible types.*dtype=bool")
 
-    def step(state: Tree, action: Tree, key: Tree) -> Tree:
-        terminated = env.step_env(key, state[1], action, ending)[3]
-        observation, inner, reward, *_ = env.step_env(key, state[1], action, params)
+    def step(state: Tree, action: Tree, key: Tree, **given: Tree) -> Tree:
+        terminated = env.step_env(key, state[1], action, ending.replace(**given))[3]
+        observation, inner, reward, *_ = env.step_env(
+            key, state[1], action, params.replace(**given)
+        )
         return _shaped_like(state, (observation, inner)), reward, terminated
 
-    def reset(key: Tree) -> Tree:
-        return tuple(env.reset_env(key, params))
+    def reset(key: Tree, **given: Tree) -> Tree:
+        return tuple(env.reset_env(key, params.replace(**given)))
 
     seen = jax.eval_shape(reset, jax.random.PRNGKey(0))[0]
     observations = _box(env.observation_space(params), seen.shape)
     actions = env.action_space(params)
-    return JaxEnv(
+    values = {name: getattr(params, name) for name in sorted(fields - {"max_steps_in_episode"})}
+    return _GymnaxEnv(
         reset,
         step,
         observations,
@@ -85,6 +94,7 @@ def _gymnax(gymnax: ModuleType, name: str, kwargs: dict, time_limit: int | None)
         max_episode_steps=max(int(params.max_steps_in_episode), 0) or None,
         observe=lambda state: state[0],
         render=(lambda state: _draw_grid(state[0])) if name.endswith("-MinAtar") else None,
+        params={name: value for name, value in values.items() if is_numeric(value)},
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.envs import checks
+from tfrl.envs.compiled.attributes import TensorAttributes
 from tfrl.envs.compiled.tensor_env import TensorEnv
 from tfrl.envs.info import SUCCESS, InfoMetrics
 from tfrl.envs.python.bridge import Bridge, StepResult, overlay
@@ -26,11 +27,16 @@ class Simulator:
     wrappers = ()
 
     def __init__(self, env: TensorEnv, num_envs: int, time_limit: int | None) -> None:
-        self.env, self.num_envs = env, num_envs
+        self._attributes, self.num_envs = TensorAttributes(env, num_envs), num_envs
+        self.get_attr, self.set_attr = self._attributes.get, self._attributes.set
         self.spaces = Spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (env.max_episode_steps, time_limit)), default=None)
         self.info_metrics: InfoMetrics = ()
         self._inspect(env.reset(noise.split(tf.constant(0, tf.int64), num_envs)))
+
+    @property
+    def env(self) -> TensorEnv:
+        return self._attributes.env
 
     def reset(self, seed: tf.Tensor) -> tuple[Any, Observation]:
         return self.start_in(self.env.reset(noise.split(seed, self.num_envs)))
@@ -40,7 +46,8 @@ class Simulator:
 
     def find(self, name: str) -> Any:
         """The environment's own method of this name, or None."""
-        return getattr(self.env, name, None)
+        # Looked up at each call, so that it sees the attributes that have been set since.
+        return getattr(self.env, name, None) and (lambda *given: getattr(self.env, name)(*given))
 
     def require_info(self, who_asks: str, keys: Iterable[str]) -> None:
         for key in keys:

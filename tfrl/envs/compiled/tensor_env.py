@@ -1,13 +1,15 @@
 """Environments written in TensorFlow, which compile together with the agent."""
 
 import abc
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 import tensorflow as tf
 
+from tfrl.envs.compiled.attributes import TensorAttributes
 from tfrl.envs.stacking import Stacking
 from tfrl.spaces.leaves import MASK, Nested, assemble, input_name, leaves, pick
 
@@ -50,6 +52,21 @@ class TensorEnv(abc.ABC):
         """Pictures of a state for videos, uint8 [N, height, width, 3]. By default, none."""
         return None
 
+    # What `set_env_attr` needs of tfrl's own subclasses.
+
+    def own_attribute(self, name: str) -> Nested:
+        return getattr(self, name)
+
+    def declared_attributes(self) -> dict[str, Nested]:
+        """Those that are known to work as tensors, so that even a first change needs no trace."""
+        return {}
+
+    def with_attributes(self, values: Mapping[str, Nested]) -> Self:
+        changed = copy.copy(self)
+        for name, value in values.items():
+            setattr(changed, name, value)
+        return changed
+
 
 class StackedEnv(TensorEnv):
     """`env` with its frames stacked. The state is its own, and the stacks."""
@@ -58,8 +75,14 @@ class StackedEnv(TensorEnv):
         self.env, self._stacking = env, Stacking(env.observation_space, depth)
         self.observation_space, self.action_space = self._stacking.space, env.action_space
         self.max_episode_steps = env.max_episode_steps
-        for name in ("compute_reward", "compute_terminated"):
-            setattr(self, name, getattr(env, name, None))
+
+    @property
+    def compute_reward(self) -> Nested:
+        return getattr(self.env, "compute_reward", None)
+
+    @property
+    def compute_terminated(self) -> Nested:
+        return getattr(self.env, "compute_terminated", None)
 
     def reset(self, seeds: tf.Tensor) -> Nested:
         return self.start_in(self.env.reset(seeds))
@@ -82,6 +105,15 @@ class StackedEnv(TensorEnv):
     def info(self, state: Nested) -> Mapping[str, tf.Tensor]:
         return self.env.info(state[0])
 
+    def own_attribute(self, name: str) -> Nested:
+        return self.env.own_attribute(name)
+
+    def declared_attributes(self) -> dict[str, Nested]:
+        return self.env.declared_attributes()
+
+    def with_attributes(self, values: Mapping[str, Nested]) -> Self:
+        return super().with_attributes({"env": self.env.with_attributes(values)})
+
     def _frames(self, inner: Nested) -> dict[str, tf.Tensor]:
         seen = self.env.observe(inner)
         return {input_name(path): pick(seen, path) for path in leaves(self.env.observation_space)}
@@ -100,21 +132,12 @@ class GymnasiumView(gymnasium.Env):
         self.action_space = env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": 12}
         self.render_mode = "rgb_array"
-        self._env = env
-
-        def show(state: Nested) -> Nested:
-            mask = env.action_mask(state)
-            return env.observe(state), {**env.info(state), **({} if mask is None else {MASK: mask})}
-
-        def step(state: Nested, action: tf.Tensor, seeds: tf.Tensor) -> Nested:
-            state, reward, terminated = env.step(state, action, seeds)
-            return state, (*show(state), reward, terminated)
-
-        self._show, self._step = show, tf.function(step, autograph=False)
+        self._attributes = TensorAttributes(env, 1)
+        self._step = tf.function(self._advance, autograph=False)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state = self._env.reset(self._seeds())
+        self._state = self._attributes.env.reset(self._seeds())
         return _first_row(self._show(self._state))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -126,8 +149,27 @@ class GymnasiumView(gymnasium.Env):
         return observation, reward.item(), terminated.item(), False, info
 
     def render(self) -> Nested:
-        pictures = self._env.render(self._state)
+        pictures = self._attributes.env.render(self._state)
         return None if pictures is None else np.asarray(pictures)[0]
+
+    def get_wrapper_attr(self, name: str) -> Nested:
+        return getattr(self, name) if hasattr(self, name) else self._attributes.get(name)
+
+    def set_wrapper_attr(self, name: str, value: Nested, *, force: bool = True) -> bool:
+        if not hasattr(self, name) and self._attributes.has(name):
+            if self._attributes.set(name, value):
+                self._step = tf.function(self._advance, autograph=False)
+            return True
+        return super().set_wrapper_attr(name, value, force=force)
+
+    def _show(self, state: Nested) -> Nested:
+        env = self._attributes.env
+        mask = env.action_mask(state)
+        return env.observe(state), {**env.info(state), **({} if mask is None else {MASK: mask})}
+
+    def _advance(self, state: Nested, action: tf.Tensor, seeds: tf.Tensor) -> Nested:
+        state, reward, terminated = self._attributes.env.step(state, action, seeds)
+        return state, (*self._show(state), reward, terminated)
 
     def _seeds(self) -> tf.Tensor:
         return tf.constant(self.np_random.integers(2**63, size=1))

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box
 
-from tfrl.envs.compiled.tensor_env import TensorEnv
+from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv
 from tfrl.ops import noise
 
 Step = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
@@ -28,6 +28,10 @@ class Twin(TensorEnv):
         self.max_episode_steps = original.spec.max_episode_steps
         self._original = original
 
+    def own_attribute(self, name: str) -> Any:
+        """The original's, since training moves to that once an attribute is set."""
+        return self._original.get_wrapper_attr(name)
+
     def first_states(self, seeds: Iterable[int]) -> np.ndarray:
         """Where the original's episodes start, when it is reset with each of these seeds."""
         states = []
@@ -35,6 +39,11 @@ class Twin(TensorEnv):
             self._original.reset(seed=seed)
             states.append(np.array(self._original.unwrapped.state, np.float32))
         return np.stack(states)
+
+
+def twin_in(env: TensorEnv) -> Twin | None:
+    inner = env.env if isinstance(env, StackedEnv) else env
+    return inner if isinstance(inner, Twin) else None
 
 
 class CartPole(Twin):

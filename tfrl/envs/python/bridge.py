@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import copy
 import functools
 from typing import NamedTuple, TypeAlias
 
@@ -70,6 +71,14 @@ class Bridge(abc.ABC):
     def find(self, name: str) -> Nested:
         """The environment's own method of this name, or None."""
         return None
+
+    def get_attr(self, name: str) -> Nested:
+        """One copy's attribute, under any wrappers, or an `AttributeError`."""
+        raise AttributeError("these environments have no attributes to set.")
+
+    def set_attr(self, name: str, value: Nested) -> None:
+        """Give every copy its own copy of `value`, for an attribute that `get_attr` has found."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """Release whatever tfrl opened. A user's own object stays open."""
@@ -148,3 +157,12 @@ class CopyBridge(Bridge):
 
     def find(self, name: str) -> Nested:
         return attribute_of(self.first, name)
+
+    def get_attr(self, name: str) -> Nested:
+        return self.first.get_wrapper_attr(name)
+
+    def set_attr(self, name: str, value: Nested) -> None:
+        if not isinstance(self._runner, Copies):
+            # First, so that a value which the environment refuses reaches no worker.
+            self._spare.set_wrapper_attr(name, copy.deepcopy(value))
+        self._runner.run("set_attr", name, value)

@@ -4,6 +4,7 @@ The same code runs in the training process, in subprocesses and on Ray.
 """
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self
@@ -141,6 +142,10 @@ class Copies:
     def track_info(self, keys: Sequence[str]) -> None:
         """Record these keys of each step's info."""
         self._keys = keys
+
+    def set_attr(self, name: str, value: Nested) -> None:
+        for env in self.envs:
+            env.set_wrapper_attr(name, copy.deepcopy(value))
 
     def reset(self, seed: int) -> None:
         for row in range(len(self.envs)):

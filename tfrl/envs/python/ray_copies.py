@@ -42,6 +42,7 @@ class RayCopies:
         self.records = np.zeros(count, interface.record)
         self._job = cloudpickle.dumps((make, interface))
         self._info_keys, self._seeds = (), np.random.default_rng(0)
+        self._attributes: dict[str, Nested] = {}
         # Kept after `close`, so that a run's final score need not start Ray again.
         self._driver = _driver(address)
         parts = shares(count, workers or self._driver.ask("cores"))
@@ -56,6 +57,8 @@ class RayCopies:
     def run(self, method: str, *arguments: Nested) -> None:
         if method == "track_info":
             self._info_keys = arguments[0]
+        elif method == "set_attr":
+            self._attributes[arguments[0]] = arguments[1]
         elif method == "reset":
             self._seeds = np.random.default_rng(arguments[0])
         orders = {worker: self._orders(worker, method, arguments) for worker in self._rows}
@@ -93,7 +96,9 @@ class RayCopies:
         elif method == "step":
             order = (method, *(self.records[name][rows].tobytes() for name in ("action", "idle")))
         if is_new:
-            return [*self._orders(worker, "start", ()), ("track_info", self._info_keys), order]
+            earlier: list[Order] = [("set_attr", *each) for each in self._attributes.items()]
+            earlier.append(("track_info", self._info_keys))
+            return [*self._orders(worker, "start", ()), *earlier, order]
         return [order]
 
     def _take(self, worker: int, answer: bytes | RemoteError, is_cut: bool) -> None:

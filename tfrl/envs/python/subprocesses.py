@@ -74,10 +74,11 @@ class _Worker:
 
     def begin(self, method: str, *arguments: object) -> None:
         self._task = method
+        # Before the message, since a long one fills the pipe until the worker reads it.
+        self._go.give(with_message=method != "step")
         if method != "step":
             with contextlib.suppress(OSError):  # If it has died, `finish` says so.
                 self._pipe.send((method, arguments))
-        self._go.give(with_message=method != "step")
 
     def finish(self) -> None:
         waits = 0

@@ -1,9 +1,11 @@
 """The bridge to a `VectorEnv` in any autoreset mode, and frame stacking on top of one."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Sequence
 
+import gymnasium
 import numpy as np
 from gymnasium import vector
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
@@ -73,6 +75,7 @@ class VectorBridge(Bridge):
         spaces = Spaces(envs.single_observation_space, action_space_of(envs))
         super().__init__(spaces, envs.num_envs, _time_limit(envs))
         self._envs, self._seedable = envs, pools.takes_seeds(envs)
+        self._spares: list[gymnasium.Env] = []
         self._inspect_wrappers()
         if owned:
             self._opened.callback(envs.close)
@@ -131,7 +134,32 @@ class VectorBridge(Bridge):
             return found
         # Asking a subprocess for each batch would be slow, so a copy is made here.
         env = self._opened.enter_context(one_copy(self._envs))
+        self._spares += [env] if env else []
         return None if env is None else attribute_of(env, name)
+
+    def get_attr(self, name: str) -> Nested:
+        if copies := self._copies_with(name):
+            return copies.call("get_wrapper_attr", name)[0]
+        if pools.is_pool(self._envs.unwrapped):
+            raise AttributeError("EnvPool's environments run in C++, and have no attributes.")
+        return getattr(self._layer_with(name), name)
+
+    def set_attr(self, name: str, value: Nested) -> None:
+        if not (copies := self._copies_with(name)):
+            setattr(self._layer_with(name), name, value)
+            return
+        copies.set_attr(name, [copy.deepcopy(value) for _ in range(self.num_envs)])
+        for env in self._spares:
+            env.set_wrapper_attr(name, copy.deepcopy(value))
+
+    def _copies_with(self, name: str) -> SyncVectorEnv | vector.AsyncVectorEnv | None:
+        inner = self._envs.unwrapped
+        if not isinstance(inner, SyncVectorEnv | vector.AsyncVectorEnv):
+            return None
+        return inner if all(inner.call("has_wrapper_attr", name)) else None
+
+    def _layer_with(self, name: str) -> VectorEnv:
+        return next((each for each in layers(self._envs) if hasattr(each, name)), self._envs)
 
     def _inspect_wrappers(self) -> None:
         """Refuse running statistics, and note the wrappers around each copy."""
@@ -228,3 +256,9 @@ class StackedBridge(Bridge):
 
     def find(self, name: str) -> Nested:
         return self._inner.find(name)
+
+    def get_attr(self, name: str) -> Nested:
+        return self._inner.get_attr(name)
+
+    def set_attr(self, name: str, value: Nested) -> None:
+        self._inner.set_attr(name, value)
