@@ -137,8 +137,8 @@ def test_the_export_runs_on_any_server(trained):
 def test_the_export_holds_only_what_acting_needs(trained):
     stored = tf.train.list_variables(str(trained.folder / "export/variables/variables"))
     size = sum(int(np.prod(shape)) for name, shape in stored if "OBJECT_GRAPH" not in name)
-    # Q-learning acts by its critic, and a recurrent policy's state holds the critic's memory.
-    names = ["actor", "vae", *["critic"] * (trained.algo in ("ppo-memory", *Q_LEARNING))]
+    # Q-learning acts by its critic.
+    names = ["actor", "vae", *["critic"] * (trained.algo in Q_LEARNING)]
     acting = [each for name, each in trained.agent.networks.items() if name in names]
     allowed = sum(network.count_params() for network in acting) + 6
     assert size <= allowed if trained.algo != "bcq" else size < trained.agent.count_params() / 2
@@ -204,7 +204,7 @@ def test_onnx_runtime_gives_the_same_greedy_actions(trained, tmp_path):
     )
     trained.assert_same_actions(session.run(["action"], inputs)[0])
     if trained.agent.state_size:
-        expected = trained.agent.predict(OBSERVATIONS)[1]
+        expected = trained.agent.predict(OBSERVATIONS, inputs["state"])[1]
         np.testing.assert_allclose(session.run(["next_state"], inputs)[0], expected, atol=1e-5)
 
 

@@ -52,7 +52,7 @@ def test_spaces_survive_json():
     ("observation", "action", "message"),
     [
         (Text(3), Discrete(2), "not Text"),
-        (Dict({"a": Sequence(Discrete(2))}), Discrete(2), "not Sequence"),
+        (Dict({"a": Sequence(Discrete(2))}), Discrete(2), "needs `max_items`"),
         (Dict({"a b": Discrete(2), "a_b": Discrete(2)}), Discrete(2), "same input name"),
         (Discrete(2), Tuple([Text(3)]), "Actions must be .* not Text"),
         (Discrete(2), Box(0, np.inf, (1,)), "finite bounds"),

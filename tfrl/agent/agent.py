@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from tfrl.agent import adjusting, inspection, keras_files, optimizers, presets, transfer
 from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import AgentConfig
+from tfrl.agent.critic_only import require_separate_policy
 from tfrl.agent.linked_optimizer import LinkedOptimizer
 from tfrl.agent.optimizers import Choices, OptimizerChoice
 from tfrl.datasets.dataset import Dataset
@@ -144,7 +145,9 @@ class Agent(Algorithm):
                 task, described = task.moved_to(env, bridge, task.info_metrics), bridge.spaces
         with backend.dtype_policy(self.layers_policy):
             try:
-                self._make_parts(spaces_of(described))
+                self._make_parts(spaces_of(described).with_critic_only(self.config.critic_only))
+                if self.config.critic_only:
+                    require_separate_policy(self)
             except BaseException:
                 self.task = dataclasses.replace(self.task, spaces=None)
                 raise
@@ -347,7 +350,7 @@ class Agent(Algorithm):
         action_mask: ArrayLike | None = None,
     ) -> np.ndarray:
         """Of sampling `actions`, [B]. For a Box it is a density, in the environment's units."""
-        inputs = self._controller.inputs(observations, state, action_mask)
+        inputs = self._controller.inputs(observations, state, action_mask, for_critic=False)
         return inspection.log_probability(self, inputs, actions)
 
     def export(
@@ -373,6 +376,11 @@ class Agent(Algorithm):
         """Have `act`, `predict` and `policy` read the settings and the layers' options anew."""
         self._controller.retrace()
 
+    @property
+    def full_state_size(self) -> int:
+        """The width of the state that `value` reads: the policy's, and any critic's memory."""
+        return self.state_size
+
     def require_built(self) -> None:
         if not self.built:
             raise InputError("The agent has no networks yet. Call fit or build first.")
@@ -384,7 +392,7 @@ class Agent(Algorithm):
     # What Keras calls.
 
     def call(self, observations: Nested) -> tf.Tensor:
-        inputs = self.spaces.flatten(observations)
+        inputs = self.spaces.acting.flatten(observations)
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         inputs |= {"state": tf.zeros([rows, self.state_size])}
         inputs |= {MASK: tf.ones([rows, self.spaces.actions.width], tf.bool)}

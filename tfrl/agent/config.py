@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from tfrl.settings import Adjustable, Config, Option, Rate, Units
+from tfrl.settings import Adjustable, Config, Names, Option, Rate, Units
 
 CRITICS = ("critic", "value")
 
@@ -23,6 +23,9 @@ class AgentConfig(Config):
     ] = None
     trunk_units: Annotated[
         Units, Option("Hidden layers that all networks share, before their own.", at_least=1)
+    ] = ()
+    critic_only: Annotated[
+        Names, Option("Keys of a Dict observation that the critic reads, and the policy does not.")
     ] = ()
     layer_norm: Annotated[
         bool, Option("Put a LayerNormalization before each hidden layer's activation.")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import keras
 import numpy as np
 
-from tfrl.agent.config import AgentConfig
+from tfrl.agent.config import CRITICS, AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder
@@ -29,7 +29,8 @@ class FixedParts(dict[str, keras.Model]):
 class NetworkFactory:
     """Each part gets the next seed of one stream, so every build starts from the same weights.
 
-    `keys_of` gives the observation keys that the network of a name reads.
+    `keys_of` gives the observation keys that the network of a name reads. Only critics get those
+    of them that are `critic_only`.
     """
 
     def __init__(
@@ -46,6 +47,13 @@ class NetworkFactory:
             )
         if len(set(map(id, torsos.values())) - set(map(id, bodies.values()))) < len(torsos):
             raise InputError("A torso is one network's own. To share layers, give them as a body.")
+        of_critics = {id(body) for name, body in bodies.items() if name in CRITICS}
+        shares = any(id(body) in of_critics for name, body in bodies.items() if name not in CRITICS)
+        if spaces.critic_only and (shares or config.trunk_units):
+            raise InputError(
+                "With `critic_only` the critic reads more than the actor, so they cannot share a "
+                "body or `trunk_units`."
+            )
         self._config, self._spaces, self._keys_of = config, spaces, keys_of
         self._bodies, self._torsos = bodies, torsos
         self._seeds = np.random.default_rng([config.seed, 1])
@@ -68,6 +76,8 @@ class NetworkFactory:
         """
         config, own, keys = self._config, self._bodies.get(network), sorted(self._keys_of(network))
         known = sorted(self._spaces.leaves)
+        if network not in CRITICS:
+            keys = [key for key in keys if key in self._spaces.acting.leaves or key not in known]
         if not keys or not set(keys) <= set(known):
             raise InputError(
                 f"`observation_keys` must give the {network} one or more of {known}, not {keys}."
@@ -91,7 +101,7 @@ class NetworkFactory:
         }
 
     def warn_of_flat_images(self) -> None:
-        for name, leaf in self._spaces.leaves.items():
+        for name, leaf in self._spaces.single_leaves.items():
             if not self._bodies and looks_like_image(leaf) and not is_image(leaf):
                 warnings.warn(
                     f"The {name}, {leaf.dtype} of shape {leaf.shape}, is flattened, with no CNN. "
@@ -100,8 +110,15 @@ class NetworkFactory:
                 )
 
     def _encoder(self, keys: Sequence[str], units: Sequence[int] = ()) -> Encoder:
-        config, leaves = self._config, self._spaces.leaves.items()
-        images = [name for name, space in leaves if name in keys and is_image(space)]
+        config, spaces = self._config, self._spaces
+        read = {name: leaf for name, leaf in spaces.single_leaves.items() if name in keys}
+        sets = {mask: [key for key in items if key in read] for mask, items in spaces.sets.items()}
         return Encoder(
-            images, units, config.activation, self.next_seed(), config.layer_norm, config.image_axes
+            [name for name, leaf in read.items() if is_image(leaf)],
+            units,
+            config.activation,
+            self.next_seed(),
+            config.layer_norm,
+            config.image_axes,
+            {mask: items for mask, items in sets.items() if items and mask in keys},
         )

@@ -38,7 +38,10 @@ _Parts = Mapping[str, keras.Model]
 def inherited_settings(kind: type[Algorithm], source: Algorithm) -> dict[str, Any]:
     """The settings that an agent of class `kind` needs, to hold `source`'s weights."""
     names = _OF_A_POLICY + (_OF_THE_REST if type(source) is kind else ())
-    shapes = [leaf.shape for leaf in source.spaces.leaves.values() if is_image(leaf)]
+    # A policy that never saw some keys can go to an agent whose critic alone reads them.
+    if source.config.critic_only or type(source) is kind:
+        names += ("critic_only",)
+    shapes = [leaf.shape for leaf in source.spaces.single_leaves.values() if is_image(leaf)]
     if any(height_axis(each, "longest") != height_axis(each, "positional") for each in shapes):
         names += ("image_axes",)
     found = {name: value for name, value in vars(source.config).items() if name in names}
@@ -66,7 +69,8 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
             f"{type(source).__name__} can start from it. Clone its actions with BC first."
         )
     if agent.built:
-        _require_same_spaces(agent.spaces, source.spaces)
+        unread = () if whole else agent.spaces.critic_only
+        _require_same_spaces(agent.spaces.without(unread), source.spaces.without(unread))
     config = _settled(agent, inherited_settings(type(agent), source), given)
     if not agent.built:
         agent.config = config
@@ -90,7 +94,9 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
         return
     _copy_policy(agent, source)
     agent.task = task
-    agent.preprocessor.set_weights(source.preprocessor.get_weights())
+    mine, theirs = agent.preprocessor.moments, source.preprocessor.moments
+    for name in mine.keys() & theirs.keys():
+        mine[name].set_weights(theirs[name].get_weights())
     held = warmup_steps(agent)
     filling = getattr(agent.config, "warmup_steps", 0) if held else 0
     agent.clock.held_until.assign(agent.clock.steps + filling + held)

@@ -1,5 +1,6 @@
 """`EnvConfig`: how to make an environment, and what to wrap it in."""
 
+import copy
 import dataclasses
 import numbers
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +14,14 @@ from gymnasium.wrappers import TimeLimit
 from tfrl.envs import ids, running_statistics, wrappers
 from tfrl.envs.compiled.tensor_env import GymnasiumView, TensorEnv
 from tfrl.envs.layers import action_space_of, layers
+from tfrl.envs.padding import PadSequences
 from tfrl.envs.python import atari, pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
 from tfrl.errors import InputError, TfrlError
 from tfrl.runtime import private_apis
 from tfrl.spaces.leaves import Nested
+from tfrl.spaces.sequences import MOST_ITEMS, padded
 
 VECTORIZATIONS = ("sync", "split", "async", "envpool", "ray")
 DEEPEST_STACK = 1000
@@ -46,6 +49,7 @@ class EnvConfig:
             with `kwargs` or wrappers, or with a vectorization other than "sync".
         wrappers: Functions from an environment to an environment, or their names, innermost first.
         frame_stack: How many of the latest observations the agent sees, after the wrappers.
+        max_items: The most items that a Sequence observation can hold. It is padded to this.
         training_wrappers: More wrappers, which validation and scoring leave out.
         env_workers: How many processes share the copies, under "split", "async" and "ray".
         address: The Ray cluster to join, as HOST:PORT or "auto". By default a local one starts.
@@ -59,6 +63,7 @@ class EnvConfig:
     _: dataclasses.KW_ONLY
     wrappers: Sequence[Wrapper] = _UNSTATED
     frame_stack: int = 1
+    max_items: int | None = None
     training_wrappers: Sequence[Wrapper] = ()
     env_workers: int | None = None
     address: str | None = None
@@ -77,6 +82,8 @@ class EnvConfig:
             if not isinstance(given := getattr(self, name), _Unstated):
                 object.__setattr__(self, name, wrappers.as_tuple(name, given))
         _require_count("frame_stack", self.frame_stack, DEEPEST_STACK)
+        if self.max_items is not None:
+            _require_count("max_items", self.max_items, MOST_ITEMS)
         if self.env_workers is not None:
             _require_count("env_workers", self.env_workers, 10_000)
             if self.vectorization in ("sync", "envpool"):
@@ -115,6 +122,10 @@ class EnvConfig:
             made = made(**kwargs) if named is None else _call(env, made, kwargs)
         elif kwargs:
             raise InputError(f"A {type(made).__name__} is already made, so it takes no arguments.")
+        if self.max_items and isinstance(made, TensorEnv):
+            # Its tensors have fixed shapes, so it pads its observations itself.
+            made = copy.copy(made)
+            made.observation_space = padded(made.observation_space, self.max_items)
         if limit and isinstance(made, gymnasium.Env) and not isinstance(made, VectorEnv):
             return TimeLimit(made, limit)
         return made
@@ -128,6 +139,9 @@ class EnvConfig:
         if isinstance(bare, VectorEnv):
             if self.wrappers or extra:
                 raise InputError("`wrappers` wrap single environments, and not a VectorEnv.")
+            space = bare.single_observation_space
+            if self.max_items and padded(space, self.max_items) != space:
+                raise InputError("`max_items` pads single environments, and not a VectorEnv.")
             return bare
         env = bare if isinstance(bare, gymnasium.Env) else _view(bare, self.max_episode_steps)
         try:
@@ -144,6 +158,7 @@ class EnvConfig:
             if is_first:
                 running_statistics.refuse(env, (each for each in layers(env) if each not in scored))
             env = env if training else atari.as_scored(env)
+            env = PadSequences(env, self.max_items) if self.max_items else env
             return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
         except BaseException:
             env.close()

@@ -9,13 +9,15 @@ from gymnasium import Space, vector, wrappers
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from tfrl.envs.padding import PadSequences
 from tfrl.envs.stacking import FrameStack
 
-# Without one of these, the same policy still means the same. A frame stack shows in the spaces.
+# Without one of these, the same policy still means the same. Stacks and padding show in the spaces.
 NEUTRAL = (
     *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.Autoreset),
     *(wrappers.RecordEpisodeStatistics, wrappers.RecordVideo, wrappers.RenderCollection),
-    *(wrappers.HumanRendering, wrappers.ClipAction, gymnasium.RewardWrapper, FrameStack),
+    *(wrappers.HumanRendering, wrappers.ClipAction, gymnasium.RewardWrapper),
+    *(FrameStack, PadSequences),
 )
 _KEEP_UNITS = (wrappers.ClipAction, wrappers.vector.ClipAction, wrappers.StickyAction)
 

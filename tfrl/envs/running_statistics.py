@@ -22,6 +22,7 @@ from gymnasium.vector import VectorEnv
 from tfrl.envs.layers import layers
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import Nested, leaves, pick
+from tfrl.spaces.sequences import pad, padded
 
 _REMEDIES = {
     "observations": "Remove it: tfrl's own normaliser, `normalize_observations`, is saved and "
@@ -43,6 +44,8 @@ _EARLIER_STEPS, _LATER_STEPS = 16, 32
 _STEPS_TO_SHOW_A_CHANGE = 3
 # Noise from outside the wrapper does not give the same two results this many times over.
 _REPEATS = 10
+# Gymnasium samples a Sequence with four items on average.
+_MOST_SAMPLED_ITEMS = 100
 
 
 def refuse(env: gymnasium.Env | VectorEnv, shaping: Iterable[gymnasium.Env] = ()) -> None:
@@ -124,7 +127,8 @@ def _clone(layer: Any, inner: object) -> Any:
 
 
 def _as_arrays(env: Any, observation: Nested, reward: Nested) -> dict[str, np.ndarray]:
-    parts = [np.ravel(pick(observation, path)) for path in leaves(env.observation_space)]
+    space = padded(env.observation_space, _MOST_SAMPLED_ITEMS)
+    parts = [np.ravel(pick(pad(space, observation), path)) for path in leaves(space)]
     return {"observations": np.concatenate(parts), "rewards": np.array(reward, ndmin=1)}
 
 

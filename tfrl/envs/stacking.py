@@ -7,11 +7,12 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete, Tuple
-from gymnasium.vector.utils import batch_space
+from gymnasium.spaces import Dict
 
 from tfrl.envs import checks
+from tfrl.errors import InputError
 from tfrl.spaces.leaves import Nested, assemble, input_name, leaves
+from tfrl.spaces.sequences import repeated, sequences_in
 
 # Goals are never stacked, since hindsight hands them to the environment's compute_reward.
 _GOALS = ("achieved_goal", "desired_goal")
@@ -21,9 +22,14 @@ class Stacking:
     """Works on batches of leaves by input name. `xp` is NumPy or TensorFlow."""
 
     def __init__(self, space: Space, depth: int) -> None:
+        if sequences_in(space):
+            raise InputError(
+                "`frame_stack` cannot follow the items of a Sequence from one frame to the next. "
+                "Put an item's past in the item, or give the agent `memory_units`."
+            )
         self._depth, self._paths = depth, list(leaves(space))
         self._stacked = [input_name(p) for p in self._paths if not (p and p[0] in _GOALS)]
-        self.space = self._stack(space)
+        self.space = repeated(space, depth)
         for goal in _GOALS:
             if isinstance(space, Dict) and isinstance(self.space, Dict) and goal in space.spaces:
                 self.space[goal] = space[goal]
@@ -40,19 +46,6 @@ class Stacking:
 
     def nested(self, stacks: Mapping[str, Nested]) -> Nested:
         return assemble(self.space, (stacks[input_name(path)] for path in self._paths))
-
-    def _stack(self, space: Space) -> Space:
-        if isinstance(space, Dict):
-            return Dict([(key, self._stack(part)) for key, part in space.items()])
-        if isinstance(space, Tuple):
-            return Tuple([self._stack(part) for part in space])
-        # `batch_space` would make Boxes of these two, and choices would pass for amounts.
-        if isinstance(space, MultiDiscrete):
-            counts, starts = (np.stack([each] * self._depth) for each in (space.nvec, space.start))
-            return MultiDiscrete(counts, space.nvec.dtype.type, start=starts)
-        if isinstance(space, MultiBinary):
-            return MultiBinary([self._depth, *space.shape])
-        return batch_space(space, self._depth)
 
 
 class FrameStack(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):

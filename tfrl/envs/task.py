@@ -18,6 +18,7 @@ from tfrl.envs.config import EnvConfig, time_limit_of
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.layers import NEUTRAL
 from tfrl.envs.making import Env, as_config, is_live
+from tfrl.envs.padding import padded_object
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
@@ -54,6 +55,9 @@ class Task:
     def moved_to(self, env: Env, opened: Opened, info_metrics: InfoMetrics) -> Self:
         """The same spaces in `env`, which is `opened`."""
         config = _described(env) if is_live(env) else as_config(env)
+        if config.max_items and not (opened.spaces.sets or (self.spaces and self.spaces.sets)):
+            seen = opened.spaces.observation
+            raise InputError(f"`max_items` pads a Sequence observation, and {seen} has none.")
         # An id's own wrappers come with it. One for training alone is not needed to score.
         is_complete = isinstance(config.env, str) and not is_live(env) and not config.wrappers
         kinds = () if is_complete else opened.wrappers or ()
@@ -77,10 +81,23 @@ class Task:
         """What `env` stands for. An `EnvConfig` is taken at its word in all that it states.
 
         The agent's own environment, by its bare name, gets its arguments, limit, wrappers and
-        stack. Another id gets the wrappers and the stack, which make the policy's input.
+        stack. Another id gets the wrappers and the stack, which make the policy's input. Any
+        environment gets the agent's `max_items`.
         """
+        own = self.spaces.max_items if self.spaces else None
         if is_live(env):
-            return env
+            return padded_object(env, own) if own and isinstance(env, gymnasium.Env) else env
+        config = self._as_trained(env, training)
+        if not (max_items := config.max_items or own):
+            return config
+        config = dataclasses.replace(config, max_items=max_items)
+        # An object that is only to be padded is still one environment, and the user's own.
+        made = config.env
+        if isinstance(made, gymnasium.Env) and config == EnvConfig(made, max_items=max_items):
+            return padded_object(made, max_items)
+        return config
+
+    def _as_trained(self, env: Env, training: bool) -> EnvConfig:
         config, ours = as_config(env), self.env
         if config is not env and self.is_named_by(env):
             if self.withheld:
@@ -113,7 +130,9 @@ class Task:
         """
         if self.spaces is None:
             return
-        self.spaces.check_same(opened.spaces, wider_actions=not (training or self.has_own_bounds))
+        unread = () if training else self.spaces.critic_only
+        ours, theirs = self.spaces.without(unread), opened.spaces.without(unread)
+        ours.check_same(theirs, wider_actions=not (training or self.has_own_bounds))
         if states_wrappers or (kinds := opened.wrappers) is None:
             return
         missing = [name for name in self.needed_wrappers if name not in dict(kinds)]

@@ -53,11 +53,11 @@ class FittedQ:
         # The networks learn values in this unit, in which the log's returns are about 3 in size.
         sizes = episodes.discounted_sums(np.abs(comparison.steps.reward))
         self._unit = float(np.sqrt(np.mean(sizes**2))) / 3 or 1.0
-        self._images = [name for name, leaf in comparison.spaces.leaves.items() if is_image(leaf)]
+        spaces = comparison.spaces
+        self._images = [name for name, leaf in spaces.single_leaves.items() if is_image(leaf)]
         self._batch_size = _IMAGE_BATCH_SIZE if self._images else _BATCH_SIZE
-        self._critic = Critic(
-            body=Encoder(self._images), hidden_units=_UNITS, activation="relu", members=FOLDS
-        )
+        body = Encoder(self._images, sets={mask: list(each) for mask, each in spaces.sets.items()})
+        self._critic = Critic(body=body, hidden_units=_UNITS, activation="relu", members=FOLDS)
         first = (comparison.steps.observation, comparison.chosen, episodes.remaining)
         self._target = self._critic.make_target(self._inputs(*_slice(first, slice(1))))
 

@@ -1,7 +1,7 @@
 """The default body, which turns any observation into one vector."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import keras
@@ -9,7 +9,9 @@ import tensorflow as tf
 
 from tfrl.migrations.networks import FORMER_ENCODER
 from tfrl.networks.bodies import States
+from tfrl.networks.sets import SetEncoder
 from tfrl.networks.tower import dense
+from tfrl.runtime.control import merge_leading_axes
 
 # The DQN paper's (filters, kernel, stride) need this many pixels a side.
 _LARGE_IMAGE = 36
@@ -87,7 +89,10 @@ def _flatten(tensor: tf.Tensor) -> tf.Tensor:
 
 @keras.saving.register_keras_serializable("tfrl")
 class Encoder(keras.Model):
-    """Flattens the leaves, or passes those named in `images` through a CNN, and joins them."""
+    """Flattens the leaves, or passes those named in `images` through a CNN, and joins them.
+
+    `sets` gives the names of each set's items by the name of its mask. A set is pooled.
+    """
 
     def __init__(
         self,
@@ -97,6 +102,7 @@ class Encoder(keras.Model):
         seed: int = 0,
         layer_norm: bool = False,
         image_axes: str = "longest",
+        sets: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         super().__init__()
         self.images, self.hidden_units = list(images), list(hidden_units)
@@ -105,6 +111,8 @@ class Encoder(keras.Model):
         self.cnns = [
             ImageEncoder(seed + 100 * (1 + index), image_axes) for index in range(len(images))
         ]
+        self.sets = {mask: list(items) for mask, items in sorted((sets or {}).items())}
+        self.pools = [SetEncoder(seed + 50 + 100 * index) for index in range(len(self.sets))]
         self.hidden = [
             dense(units, activation, seed + depth, layer_norm)
             for depth, units in enumerate(hidden_units)
@@ -116,7 +124,13 @@ class Encoder(keras.Model):
     def call(self, states: States) -> tf.Tensor:
         leaves = states if isinstance(states, dict) else {"observation": states}
         cnns = dict(zip(self.images, self.cnns, strict=True))
-        encoded = tf.concat([cnns.get(name, _flatten)(leaves[name]) for name in sorted(leaves)], -1)
+        in_sets = {name for mask, items in self.sets.items() for name in (mask, *items)}
+        parts = [cnns.get(name, _flatten)(leaves[name]) for name in sorted(leaves.keys() - in_sets)]
+        context = tf.concat(parts, -1) if parts and in_sets else None
+        for (mask, names), pool in zip(self.sets.items(), self.pools, strict=True):
+            items = [cnns.get(name, _flatten)(merge_leading_axes(leaves[name])) for name in names]
+            parts.append(pool(tf.concat(items, -1), leaves[mask], context=context))
+        encoded = tf.concat(parts, -1)
         for layer in self.hidden:
             encoded = layer(encoded)
         return encoded
@@ -129,6 +143,7 @@ class Encoder(keras.Model):
             "seed": self.seed,
             "layer_norm": self.layer_norm,
             "image_axes": self.image_axes,
+            "sets": {mask: list(items) for mask, items in self.sets.items()},
         }
 
     @classmethod

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, MultiBinary
 
 from tfrl.networks.network import States
 from tfrl.ops import distributions, statistics
+from tfrl.runtime.control import merge_leading_axes
 from tfrl.spaces.leaves import is_image
 from tfrl.spaces.spaces import Observation, Spaces
 
@@ -69,7 +70,8 @@ class Preprocessor(keras.Layer):
     """Raw observations to float32 states: one tensor, or a dict by input name for several leaves.
 
     Images are scaled to [0, 1], choices become one-hot, and other boxes are standardised and
-    clipped if `normalize` is set.
+    clipped if `normalize` is set. The slots of a Sequence share their statistics, to which empty
+    slots add nothing, and those come out as zeros.
     """
 
     def __init__(self, spaces: Spaces, normalize: bool, clip: float) -> None:
@@ -77,21 +79,37 @@ class Preprocessor(keras.Layer):
         self.spaces, self.clip = spaces, clip
         self.moments = {
             name: RunningMoments(space.shape, name)
-            for name, space in spaces.leaves.items()
+            for name, space in spaces.single_leaves.items()
             if normalize and isinstance(space, Box) and not is_image(space)
         }
         self.built = True
 
     def states(self, observation: Observation) -> States:
-        states = {name: self._prepare(name, observation[name]) for name in self.spaces.leaves}
+        """When the agent acts, the observation may lack the keys that only critics read."""
+        states = {}
+        for name in filter(observation.__contains__, self.spaces.leaves):
+            if mask := self._mask_of(name):
+                items = self._prepare(name, merge_leading_axes(observation[name]))
+                present = tf.cast(observation[mask], tf.float32)
+                items *= tf.reshape(present, [-1] + [1] * (items.shape.rank - 1))
+                states[name] = tf.reshape(items, [-1, present.shape[1], *items.shape[1:]])
+            else:
+                states[name] = self._prepare(name, observation[name])
         return states.get("observation", states)
 
     def update(self, observation: Observation, valid: tf.Tensor) -> None:
         for name, moments in self.moments.items():
-            moments.update(observation[name], valid)
+            if mask := self._mask_of(name):
+                in_use = valid[:, None] & tf.cast(observation[mask], tf.bool)
+                moments.update(*merge_leading_axes((observation[name], in_use)))
+            else:
+                moments.update(observation[name], valid)
+
+    def _mask_of(self, name: str) -> str | None:
+        return next((mask for mask, items in self.spaces.sets.items() if name in items), None)
 
     def _prepare(self, name: str, raw: tf.Tensor) -> tf.Tensor:
-        space = self.spaces.leaves[name]
+        space = self.spaces.single_leaves[name]
         if not isinstance(space, Box | MultiBinary):
             sizes = np.ravel(space.nvec if space.shape else space.n).tolist()
             choices = tf.reshape(tf.cast(raw, tf.int64), [-1, len(sizes)])

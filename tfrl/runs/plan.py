@@ -163,7 +163,7 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any], mixes: b
     if run.get("env_attrs") and (run.get("series") or run.get("offline")):
         raise InputError("`env_attrs` is for training in an environment, and this run does not.")
     if run.get("series") or (run.get("offline") and not run.get("env")):
-        for name in ("wrappers", "training_wrappers", "log_info"):
+        for name in ("wrappers", "training_wrappers", "log_info", "max_items"):
             if run.get(name):
                 raise InputError(f"`{name}` is for an environment, so it needs `env`.")
         if run.get("frame_stack", 1) != 1:

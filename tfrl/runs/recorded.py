@@ -52,10 +52,11 @@ def recorded_flags(task: Task, given: Mapping[str, Any], training: bool = False)
     """The flags that `task` adds to those `given`. A given argument overrides the recorded one."""
     env, own_arguments = task.env, given.get("env_kwargs") or {}
     is_same_env = given.get("env") is None or task.is_named_by(given["env"])
-    # Wrappers and stacking make the policy's input anywhere. The rest belongs to one environment.
+    # These make the policy's input anywhere. The rest belongs to one environment.
     flags: dict[str, Any] = {
         "wrappers": ",".join(map(name_of, env.wrappers)),
         "frame_stack": env.frame_stack > 1 and env.frame_stack,
+        "max_items": task.spaces and task.spaces.max_items,
     }
     if is_same_env:
         flags |= {

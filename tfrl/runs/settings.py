@@ -11,6 +11,7 @@ from tfrl.envs.info import InfoMetrics, parse_log_info
 from tfrl.errors import InputError
 from tfrl.runtime import devices
 from tfrl.settings import Config, Option, parse_schedule, with_schedules
+from tfrl.spaces.sequences import MOST_ITEMS
 from tfrl.spaces.spaces import Spaces
 
 
@@ -51,6 +52,10 @@ class EnvSettings(Config):
             "How many of the latest observations the agent sees.", at_least=1, at_most=DEEPEST_STACK
         ),
     ] = 1
+    max_items: Annotated[
+        int | None,
+        Option("The most items in a Sequence observation.", at_least=1, at_most=MOST_ITEMS),
+    ] = None
     vectorization: Annotated[
         str, Option("Where copies of the environment run.", choices=VECTORIZATIONS)
     ] = "sync"
@@ -67,7 +72,7 @@ class EnvSettings(Config):
         if not self.env:
             raise InputError('`env` is needed, for example `env="CartPole-v1"`.')
         seen = {"wrappers": self.wrappers or (), "frame_stack": self.frame_stack}
-        more = {"vectorization": self.vectorization, **seen, **more}
+        more = {"vectorization": self.vectorization, "max_items": self.max_items, **seen, **more}
         return EnvConfig(self.env, self.env_kwargs or {}, self.max_episode_steps, **more)
 
 

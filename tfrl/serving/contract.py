@@ -29,6 +29,9 @@ class Servable(Protocol):
     @property
     def state_size(self) -> int: ...
 
+    @property
+    def full_state_size(self) -> int: ...
+
     def serve(self, inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]: ...
 
     def distribution(self, observation: Observation, state: tf.Tensor) -> Distribution: ...
@@ -42,7 +45,7 @@ class Servable(Protocol):
 
 def input_specs(agent: Servable, sample: bool, rows: int | None = None) -> dict[str, tf.TensorSpec]:
     agent.require_built()
-    specs = agent.spaces.given.specs(rows)
+    specs = agent.spaces.acting.given.specs(rows)
     if agent.state_size:
         specs["state"] = tf.TensorSpec([rows, agent.state_size], tf.float32, "state")
     if sample:
@@ -80,7 +83,7 @@ def signatures(agent: Servable) -> dict[str, ConcreteFunction]:
         specs = input_specs(agent, sample)
 
         def policy(inputs: Tensors) -> Tensors:
-            inputs = checks.checked_inputs(agent.spaces, specs, inputs)
+            inputs = checks.checked_inputs(agent.spaces.acting, specs, inputs)
             return checks.checked_outputs(compute(inputs))
 
         return trace(agent, policy, specs)

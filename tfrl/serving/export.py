@@ -46,7 +46,7 @@ def export_saved_model(
     description = {
         "format_version": FORMAT_VERSION,
         "algorithm": type(agent).__name__,
-        "spaces": agent.spaces.get_config(),
+        "spaces": agent.spaces.acting.get_config(),
         "config": agent.settings_in_force(),
         "environment": agent.task.to_dict(),
         "score": score,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Dict
 from numpy.typing import ArrayLike
 
 from tfrl.errors import InputError
@@ -14,14 +15,22 @@ from tfrl.runtime.direct_call import DirectCall
 from tfrl.serving import checks, contract
 from tfrl.serving.signatures import in_slices
 from tfrl.spaces.leaves import Nested
-from tfrl.spaces.spaces import MASK
+from tfrl.spaces.sequences import pad, pad_batch
+from tfrl.spaces.spaces import MASK, Spaces
 
 
 class LivePolicy:
-    """One signature, on the agent's current weights. It is traced once for all batch sizes."""
+    """One signature, on the agent's current weights. It is traced once for all batch sizes.
 
-    def __init__(self, agent: contract.Servable, sample: bool, logged: bool = False) -> None:
+    With `full_state`, it carries the critic's memory too, which no signature does.
+    """
+
+    def __init__(
+        self, agent: contract.Servable, sample: bool, logged: bool = False, full_state: bool = False
+    ) -> None:
         self.inputs = contract.input_specs(agent, sample)
+        if full_state:
+            self.inputs["state"] = tf.TensorSpec([None, agent.full_state_size], tf.float32, "state")
         self._agent, self._logged = agent, logged
         self._precision = devices.full_precision if devices.has_gpu() else contextlib.nullcontext
         self._dtypes = {name: spec.dtype.as_numpy_dtype for name, spec in self.inputs.items()}
@@ -54,15 +63,15 @@ class Controller:
 
     def __init__(self, agent: contract.Servable) -> None:
         self._agent = agent
-        self._policies: dict[bool, LivePolicy] = {}
+        self._policies: dict[tuple[bool, bool], LivePolicy] = {}
         self._state: np.ndarray | None = None
         # Separate from the agent's own seeds, so that acting does not change a run.
         self._random = np.random.default_rng([agent.config.seed, 3])
 
-    def policy(self, sample: bool) -> LivePolicy:
-        if sample not in self._policies:
-            self._policies[sample] = LivePolicy(self._agent, sample)
-        return self._policies[sample]
+    def policy(self, sample: bool, full_state: bool = False) -> LivePolicy:
+        if (kind := (sample, full_state)) not in self._policies:
+            self._policies[kind] = LivePolicy(self._agent, sample, full_state=full_state)
+        return self._policies[kind]
 
     def retrace(self) -> None:
         """Forget the graphs, which hold the settings that they read. Memory is kept."""
@@ -70,26 +79,39 @@ class Controller:
             policy.retrace()
 
     def inputs(
-        self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None
+        self,
+        observations: Nested,
+        state: ArrayLike | None,
+        mask: ArrayLike | None,
+        for_critic: bool = True,
     ) -> dict[str, np.ndarray]:
-        """A batch as the greedy signature takes it."""
-        specs = contract.input_specs(self._agent, sample=False)
-        inputs = self._inputs(self._leaves(observations), state, mask)
-        return {name: np.asarray(inputs[name], specs[name].dtype.as_numpy_dtype) for name in specs}
+        """A checked batch, with all that the critic reads or else with what the policy does."""
+        agent = self._agent
+        agent.require_built()
+        spaces = agent.spaces if for_critic else agent.spaces.acting
+        # The critic's memory can move on only where the batch holds all that the critic reads.
+        state_size = agent.full_state_size if spaces is agent.spaces else agent.state_size
+        leaves = _leaves(spaces, observations, is_batch=True)
+        inputs = self._inputs(spaces, leaves, state, mask, state_size)
+        dtypes = {name: leaf.dtype for name, leaf in spaces.leaves.items()}
+        dtypes |= {MASK: bool, "state": np.float32}
+        return {name: np.asarray(values, dtypes[name]) for name, values in inputs.items()}
 
     def predict(
         self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None, batch_size: int
     ) -> Any:
-        policy = self.policy(sample=False)
-        inputs = self._inputs(self._leaves(observations), state, mask)
+        inputs = self.inputs(observations, state, mask, for_critic=False)
+        is_full = "state" in inputs and inputs["state"].shape[1] > self._agent.state_size
+        policy = self.policy(sample=False, full_state=is_full)
         outputs = in_slices(policy, inputs, batch_size)
         actions = self._agent.spaces.actions.unflatten(outputs)
         return (actions, outputs["state"]) if "state" in inputs else actions
 
     def act(self, observation: Nested, mask: ArrayLike | None, sample: bool) -> Any:
-        policy = self.policy(sample)
-        leaves = {name: leaf[None] for name, leaf in self._leaves(observation).items()}
-        inputs = self._inputs(leaves, self._state, None if mask is None else np.asarray(mask)[None])
+        policy, spaces = self.policy(sample), self._agent.spaces.acting
+        row = {name: leaf[None] for name, leaf in _leaves(spaces, observation, False).items()}
+        mask = None if mask is None else np.asarray(mask)[None]
+        inputs = self._inputs(spaces, row, self._state, mask, self._agent.state_size)
         if sample:
             inputs["seed"] = self._random.integers(2**63, size=1)
         outputs = policy(inputs)
@@ -99,29 +121,29 @@ class Controller:
     def reset(self) -> None:
         self._state = None
 
-    def _leaves(self, observation: Nested) -> dict[str, np.ndarray]:
-        spaces = self._agent.spaces
-        try:
-            return {name: np.asarray(leaf) for name, leaf in spaces.flatten(observation).items()}
-        except (LookupError, TypeError, ValueError) as error:
-            raise InputError(f"Expected observations of {spaces.observation}: {error!r}") from error
-
     def _inputs(
-        self, inputs: dict[str, np.ndarray], state: ArrayLike | None, mask: ArrayLike | None
+        self,
+        spaces: Spaces,
+        inputs: dict[str, np.ndarray],
+        state: ArrayLike | None,
+        mask: ArrayLike | None,
+        state_size: int,
     ) -> dict[str, np.ndarray]:
-        agent = self._agent
+        """The state is `state_size` wide, or else is the policy's own, as an export gives it."""
         rows = next(iter(inputs.values())).shape[:1]
-        shapes = {name: space.shape for name, space in agent.spaces.leaves.items()}
+        shapes = {name: space.shape for name, space in spaces.leaves.items()}
+        if state is not None and np.shape(state)[1:] == (self._agent.state_size,):
+            state_size = self._agent.state_size
         for name, given, width, default in (
-            ("state", state, agent.state_size, 0),
-            (MASK, mask, agent.spaces.given.masked * agent.spaces.actions.width, 1),
+            ("state", state, state_size, 0),
+            (MASK, mask, spaces.given.masked * spaces.actions.width, 1),
         ):
             if width:
                 inputs[name] = (
                     np.full((*rows, width), default) if given is None else np.asarray(given)
                 )
                 shapes[name] = (width,)
-            elif given is not None and not (name == MASK and agent.spaces.mask_observed):
+            elif given is not None and not (name == MASK and spaces.mask_observed):
                 raise InputError(f"This agent was built without {name}, so it takes none.")
         for name, shape in shapes.items():
             if not rows or inputs[name].shape != (*rows, *shape):
@@ -129,8 +151,22 @@ class Controller:
                     f"Expected each {name} to have the shape {shape}, got a batch of shape "
                     f"{inputs[name].shape}. predict takes a batch, and act takes one."
                 )
-        seen = agent.spaces.with_mask(inputs, np)
-        checks.check_values(agent.spaces, seen)
+        seen = spaces.with_mask(inputs, np)
+        checks.check_values(spaces, seen)
         if mask is not None and not np.array_equal(np.asarray(mask, bool), seen[MASK] != 0):
             raise InputError(f'This agent obeys observation["{MASK}"], so put the mask there.')
         return inputs
+
+
+def _leaves(spaces: Spaces, given: Nested, is_batch: bool) -> dict[str, np.ndarray]:
+    """A batch of a Dict is a dict of batches, or a list of observations."""
+    lists_rows = is_batch and isinstance(spaces.observation, Dict) and isinstance(given, list)
+    rows = [_leaves(spaces, row, is_batch=False) for row in given] if lists_rows else []
+    if spaces.sets and not rows:
+        given = (pad_batch if is_batch else pad)(spaces.observation, given)
+    try:
+        if rows:
+            return {name: np.stack([row[name] for row in rows]) for name in spaces.leaves}
+        return {name: np.asarray(leaf) for name, leaf in spaces.flatten(given).items()}
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"Expected observations of {spaces.observation}: {error!r}") from error

@@ -10,11 +10,15 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete
+from tfrl.spaces.sequences import PaddedSequence
 
 SpaceConfig = dict[str, Any]
 
 
 def space_to_config(space: Space) -> SpaceConfig:
+    if isinstance(space, PaddedSequence):
+        sizes = {"max_items": space.max_items, "stack": space.stack}
+        return {"type": "Sequence", "item": space_to_config(space.item), **sizes}
     if isinstance(space, Dict):
         # Pairs keep the keys' order and types, which a JSON object need not.
         return {"type": "Dict", "spaces": [[k, space_to_config(v)] for k, v in space.items()]}
@@ -38,6 +42,9 @@ def space_to_config(space: Space) -> SpaceConfig:
 
 def space_from_config(config: Mapping[str, Any]) -> Space:
     match config["type"]:
+        case "Sequence":
+            item = space_from_config(config["item"])
+            return PaddedSequence(item, config["max_items"], config["stack"])
         case "Dict":
             return Dict([(key, space_from_config(part)) for key, part in config["spaces"]])
         case "Tuple":

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from tfrl.errors import InputError
 
@@ -34,6 +34,11 @@ def leaves(
         parts = [(key, space[key]) for key in keys]
     elif isinstance(space, Tuple):
         parts = enumerate(space.spaces)
+    elif isinstance(space, Sequence) and role == "observation":
+        raise InputError(
+            f"The {written(within)} is a Sequence, so it needs `max_items`, the most items that it "
+            "can hold. In Python, give tfrl.EnvConfig(env, max_items=...)."
+        )
     else:
         raise InputError(
             f"{role.capitalize()}s must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or "

@@ -2,19 +2,21 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 from gymnasium import Space
+from gymnasium.spaces import Dict
 
 from tfrl.errors import InputError
 from tfrl.spaces.actions import ActionCodec
 from tfrl.spaces.codec import space_from_config, space_to_config
 from tfrl.spaces.comparison import holds, same_actions
 from tfrl.spaces.leaves import MASK, KeyPath, Nested, assemble, input_name, leaves, pick
+from tfrl.spaces.sequences import ITEM_MASK, ITEMS, PaddedSequence, sequences_in
 
 # Raw observations, and the action mask if there is one, under the SavedModel's input names.
 Observation = dict[str, Any]
@@ -26,6 +28,7 @@ class Spaces:
 
     `columns` names the parts of observations and actions, where a log's header did.
     `mask_observed` says that the mask is not given apart, but is the observation's key of its name.
+    `critic_only` names the keys of a Dict observation that the policy does without.
     """
 
     observation: Space
@@ -33,6 +36,7 @@ class Spaces:
     masked: bool = False
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict, compare=False)
     mask_observed: bool = False
+    critic_only: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         paths = list(leaves(self.observation, sort_keys=True))
@@ -55,6 +59,59 @@ class Spaces:
     def _paths(self) -> dict[str, KeyPath]:
         # Sorted, so that weights do not depend on the order in which a Dict was written.
         return {input_name(path): path for path in leaves(self.observation, sort_keys=True)}
+
+    @functools.cached_property
+    def sets(self) -> dict[str, dict[str, Any]]:
+        """For each Sequence, by the name of its mask: the leaves of one item, by their names."""
+        return {
+            input_name((*path, ITEM_MASK)): {
+                input_name((*path, ITEMS, *at)): leaf
+                for at, leaf in leaves(sequence.item, sort_keys=True).items()
+            }
+            for path, sequence in sequences_in(self.observation).items()
+        }
+
+    @functools.cached_property
+    def single_leaves(self) -> dict[str, Any]:
+        """`leaves`, with one item in the place of a Sequence's slots."""
+        items = {name: leaf for parts in self.sets.values() for name, leaf in parts.items()}
+        return self.leaves | items
+
+    @property
+    def max_items(self) -> int | None:
+        return next((each.max_items for each in sequences_in(self.observation).values()), None)
+
+    @functools.cached_property
+    def acting(self) -> Self:
+        """What the policy reads."""
+        return self.without(self.critic_only)
+
+    def without(self, keys: Collection[str]) -> Self:
+        """These spaces, less any of `keys` that a Dict observation has."""
+        if not any(key in self._by_key for key in keys):
+            return self
+        kept = [pair for name, pair in self._by_key.items() if name not in keys]
+        return replace(self, observation=Dict(kept))
+
+    def with_critic_only(self, keys: Sequence[str]) -> Self:
+        if unknown := [key for key in keys if key not in self._by_key]:
+            raise InputError(
+                f"`critic_only` takes keys of a Dict observation, and {unknown[0]!r} is none of "
+                f"{list(self._by_key) or self.observation}."
+            )
+        if keys and set(keys) == self._by_key.keys():
+            raise InputError("`critic_only` names every key, and leaves the actor nothing to see.")
+        if MASK in keys and self.mask_leaves:
+            raise InputError(f"`critic_only` cannot name {MASK!r}, which the actor must obey.")
+        return replace(self, critic_only=tuple(keys))
+
+    @property
+    def _by_key(self) -> dict[str, tuple[Any, Space]]:
+        """The keys and the parts of a Dict observation, by each key as a flag would give it."""
+        space = self.observation
+        if not isinstance(space, Dict) or isinstance(space, PaddedSequence):
+            return {}
+        return {str(key): (key, part) for key, part in space.items()}
 
     @functools.cached_property
     def mask_leaves(self) -> list[str]:
@@ -141,7 +198,7 @@ class Spaces:
         ):
             raise InputError(
                 f"The agent observes {self.observation}, not {other.observation}. Check "
-                "that `wrappers` and `frame_stack` are those that it was trained with."
+                "that `wrappers`, `frame_stack` and `max_items` are those that it was trained with."
             )
         ours, theirs = self.actions.leaves, other.actions.leaves
         if ours.keys() != theirs.keys() or not all(
@@ -157,6 +214,7 @@ class Spaces:
             "action": space_to_config(self.action),
             "masked": self.masked,
             **({"mask_observed": True} if self.mask_observed else {}),
+            **({"critic_only": list(self.critic_only)} if self.critic_only else {}),
             **({"columns": dict(self.columns)} if self.columns else {}),
         }
 
@@ -164,4 +222,5 @@ class Spaces:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         observation, action = (space_from_config(config[key]) for key in ("observation", "action"))
         columns, observed = config.get("columns", {}), config.get("mask_observed", False)
-        return cls(observation, action, config["masked"], columns, observed)
+        critic_only = tuple(config.get("critic_only", ()))
+        return cls(observation, action, config["masked"], columns, observed, critic_only)

@@ -75,10 +75,12 @@ class Player:
                 > policy.inputs[name].dtype.is_floating
             ):
                 raise InputError(f"The policy takes whole numbers as its {name}, and not floats.")
-        if wanted != given:
+        # The policy may leave keys of the observation to its critic.
+        unread = bridge.spaces.leaves.keys() - wanted.keys()
+        if wanted != {name: shape for name, shape in given.items() if name not in unread}:
             raise InputError(
                 f"The policy takes {wanted}, but the environment gives {given}. Check that "
-                "`wrappers` and `frame_stack` are those that it was trained with."
+                "`wrappers`, `frame_stack` and `max_items` are those that it was trained with."
             )
         self._names = list(wanted)
         self._random = np.random.default_rng(seed)

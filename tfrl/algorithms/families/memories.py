@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfrl.agent.algorithm import Algorithm
 from tfrl.batches.experience import Experience
+from tfrl.errors import InputError
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.memory import CELLS, RolloutMemory
@@ -39,27 +40,41 @@ def by_environment(steps: Nest) -> Nest:
 
 
 class Memories:
-    """Runs both RNNs. The agent's `state` is the actor's RNN state, then the critic's."""
+    """Runs both RNNs. The policy's state is the actor's RNN state, and the critic's may follow it.
+
+    Training and `value` need both. Acting and the export run the actor's RNN alone.
+    """
 
     def __init__(self, actor: Actor, critic: Critic) -> None:
         self._actor, self._critic = actor, critic
-        self.state_size = 2 * actor.tower.memory.hidden_size
+        self.state_size = actor.tower.memory.hidden_size
+        self.full_state_size = self.state_size + critic.towers[0].memory.hidden_size
 
     def step(self, tower: Tower, states: States, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The features of the actor's or the critic's tower, and its half of the next state."""
-        actors, critics = tf.split(state, 2, axis=-1)
-        return tower.step(states, actors if tower is self._actor.tower else critics)
+        """The features of the actor's or the critic's tower, and its part of the next state."""
+        is_actors, size = tower is self._actor.tower, self.state_size
+        return tower.step(states, state[:, :size] if is_actors else state[:, size:])
 
     def policy(self, inputs: Inputs, state: tf.Tensor) -> tuple[ClosedForm, tf.Tensor]:
-        """The policy, and the next state."""
+        """The policy, and the next state, which is as wide as `state`."""
         states, mask = split_inputs(inputs)
-        features, actors = self.step(self._actor.tower, states, state)
-        _, critics = self.step(self._critic.towers[0], states, state)
-        return self._actor.distribution_of(features, mask), tf.concat([actors, critics], axis=-1)
+        features, following = self.step(self._actor.tower, states, state)
+        if self._holds_critics(state):
+            _, critics = self.step(self._critic.towers[0], states, state)
+            following = tf.concat([following, critics], axis=-1)
+        return self._actor.distribution_of(features, mask), following
 
     def value(self, states: States, state: tf.Tensor) -> tf.Tensor:
+        if not self._holds_critics(state):
+            raise InputError(
+                "This state holds the actor's memory and not the critic's, as an export's does, "
+                "and any with `critic_only`. For the value at an episode's start, give no `state`."
+            )
         features, _ = self.step(self._critic.towers[0], states, state)
         return self._critic.head.mean(self._critic.predictions_of(features))[:, 0]
+
+    def _holds_critics(self, state: tf.Tensor) -> bool:
+        return state.shape[-1] == self.full_state_size
 
     def histories(self, inputs: Inputs, rollout: Experience) -> tuple[Inputs, States]:
         """The actor's and the critic's inputs for a whole rollout, from rows `by_environment`."""

@@ -113,6 +113,14 @@ class OnPolicyAgent(Agent):
     def state_size(self) -> int:
         return self._memories.state_size if self._memories else 0
 
+    @property
+    def full_state_size(self) -> int:
+        return self._memories.full_state_size if self._memories else self.state_size
+
+    @property
+    def exploration_size(self) -> int:
+        return self.full_state_size
+
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Any:
         if self._memories:
             return self._memories.policy(self.policy_inputs(observation), state)[0]

@@ -25,6 +25,7 @@ from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 from tfrl.runtime import extras, json_text
 from tfrl.spaces.leaves import MASK, Nested, flat_size, leaves, map_leaves, pick
+from tfrl.spaces.sequences import sequences_in
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 _PROBABILITY = "action_probability"
@@ -66,8 +67,12 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
         check_memory(folder, rows * step_size, rows)
         episodes = [episode for episode in source.iterate_episodes() if len(episode)]
     metadata = read_metadata({str(folder): fields.get(METADATA)})
-    # Minari's own spaces have no labels.
-    if metadata and (all_labels(metadata.observation_space) or all_labels(metadata.action_space)):
+    # Minari's own spaces have no labels, and show a padded Sequence as a Dict.
+    if metadata and (
+        all_labels(metadata.observation_space)
+        or all_labels(metadata.action_space)
+        or sequences_in(metadata.observation_space)
+    ):
         observation_space, action_space = metadata.observation_space, metadata.action_space
     read = functools.partial(_join, episodes, observation_space, action_space)
     try:
