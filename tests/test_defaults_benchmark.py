@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from scipy import linalg
+from scipy import linalg, stats
 
 import tfrl
 from benchmarks.defaults import operations, report, results, returns
@@ -87,6 +87,15 @@ def test_the_sensors_rule_costs_what_the_riccati_equation_says():
     value = linalg.solve_discrete_are(a, b, np.diag([1, 0]), [[env.effort_cost]])
     cost = np.trace(value) * (0.3**2 + 100 * 0.1**2)  # From the start, and from each step's noise.
     assert returns.best_return(TASKS["sensors"]) == pytest.approx(-cost, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "name, best",
+    # The mean of the highest of nine fees, and the newsvendor's formula for normal demand.
+    [("dispatch", 100 * 9 / 10), ("newsvendor", 3 * 100 - 4 * 10 * stats.norm.pdf(0.6745))],
+)
+def test_a_structured_tasks_rule_earns_what_theory_says(name, best):
+    assert returns.best_return(TASKS[name]) == pytest.approx(best, rel=0.02)
 
 
 def test_a_game_repeats_from_a_seed_and_can_be_won():

@@ -160,7 +160,18 @@ _HELD_OUT = {
     "space_invaders": _gymnax("SpaceInvaders-MinAtar", 100_000, (131, _GYMNAX)),
     "walker2d": _mujoco("Walker2d-v5", 150_000, (4717.8, _ZOO)),
 }
-_WITHOUT_BASELINES: dict[str, Task] = {}
+_WITHOUT_BASELINES = {
+    # It trains on one to three jobs, and is scored on nine.
+    "dispatch": _structured(
+        "Dispatch",
+        30_000,
+        episodes=1000,
+        env_options={"max_items": 9, "kwargs": {"fewest_jobs": 1, "most_jobs": 3}},
+    ),
+    "newsvendor": _structured(
+        "Newsvendor", 50_000, episodes=1000, continuous=True, settings={"critic_only": ["demand"]}
+    ),
+}
 TASKS = {
     **_TUNING,
     **{name: dataclasses.replace(task, held_out=True) for name, task in _HELD_OUT.items()},
