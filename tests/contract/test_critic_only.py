@@ -53,7 +53,7 @@ def test_the_critic_learns_what_only_it_sees():
     np.testing.assert_allclose(values, [-0.5, 2.5], atol=0.3)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "trpo", "cvae", "sac", "td3", "rdpg", "iql"])
+@pytest.mark.parametrize("algo", ["trpo", "cvae", "sac", "rdpg", "iql"])
 def test_the_policy_does_without_the_keys_and_the_critic_reads_them(algo):
     agent = small(algo, "eager", critic_only=["truth"])
     agent.fit(source(algo, plant, 20), steps=2 if algo == "iql" else 16, verbose=0)

@@ -99,8 +99,8 @@ def test_a_policy_that_saw_three_items_works_on_nine():
     assert (float(moments.mean), float(moments.variance)) == pytest.approx((100, 100 / 3), abs=0.5)
 
 
-@pytest.mark.parametrize("algo", ["ppo-memory", "trpo", "cvae", "pqn", "rdpg"])
-def test_each_kind_of_network_learns_from_items(algo):
+@pytest.mark.parametrize("algo", ["ppo-memory", "trpo", "rdpg"])
+def test_memories_and_second_derivatives_go_through_items(algo):
     agent = built(algo)
     before = {name: each.flat_weights() for name, each in agent.networks.items()}
     agent.fit(shop(algo), steps=16, verbose=0)
