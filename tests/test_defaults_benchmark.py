@@ -98,6 +98,11 @@ def test_a_structured_tasks_rule_earns_what_theory_says(name, best):
     assert returns.best_return(TASKS[name]) == pytest.approx(best, rel=0.02)
 
 
+def test_only_the_right_key_at_every_gate_pays():
+    gates = TASKS["gates"]
+    assert (returns.best_return(gates), returns.constant_return(gates)) == (1, 0)
+
+
 def test_a_game_repeats_from_a_seed_and_can_be_won():
     def follow_the_ball(observations):
         boards = observations.reshape(-1, 10, 5)

@@ -74,3 +74,31 @@ class Newsvendor(gymnasium.Env):
         margin = 1 - self.cost / self.price
         spare = statistics.NormalDist(0, self.forecast_error).inv_cdf(margin)
         return observations["forecast"] + spare
+
+
+@dataclasses.dataclass(eq=False)
+class Gates(gymnasium.Env):
+    """A row of gates, each of which opens to the key after its colour. A wrong key ends the walk.
+
+    Only passing the last one pays, which random keys do once in 4 ** `gates` tries.
+    """
+
+    gates: float = 12
+    colours: int = 4
+
+    def __post_init__(self) -> None:
+        self.observation_space = self.action_space = Discrete(self.colours)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._passed, self._colour = 0, self.np_random.integers(self.colours)
+        return self._colour, {}
+
+    def step(self, key: int) -> Step:
+        opens = bool(key == self.rule(self._colour))
+        self._passed, self._colour = self._passed + opens, self.np_random.integers(self.colours)
+        is_through = opens and self._passed >= self.gates
+        return self._colour, float(is_through), is_through or not opens, False, {}
+
+    def rule(self, colours: np.ndarray) -> np.ndarray:
+        return (colours + 1) % self.colours

@@ -52,6 +52,8 @@ class Task:
             It is then run for tfrl alone, and reported apart.
         settings: The agent's settings that state the problem, and tune nothing.
         env_options: The same for the `tfrl.EnvConfig` that trains. Its `kwargs` go to `make`.
+        curriculum: For `set_env_attr`, an attribute's first and last value. It moves evenly between
+            them over the first half of training.
     """
 
     family: str
@@ -66,6 +68,7 @@ class Task:
     has_baselines: bool = True
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     env_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    curriculum: Mapping[str, tuple] = dataclasses.field(default_factory=dict, hash=False)
 
     def make(self, **arguments: Any) -> gymnasium.Env:
         """An environment for which tfrl has neither a preset nor a compiled twin."""
@@ -100,7 +103,7 @@ class Task:
         parameters and by what they do on fixed actions.
         """
         facts: list[Any] = [self.env, self.episodes, self.time_limit, self.continuous]
-        facts += [*self.settings.items(), *self.env_options.items()]
+        facts += [*self.settings.items(), *self.env_options.items(), *self.curriculum.items()]
         if self.family in ("operations", "structured"):
             env = self.make().unwrapped
             facts += dataclasses.astuple(env)
@@ -171,6 +174,7 @@ _WITHOUT_BASELINES = {
     "newsvendor": _structured(
         "Newsvendor", 50_000, episodes=1000, continuous=True, settings={"critic_only": ["demand"]}
     ),
+    "gates": _structured("Gates", 50_000, curriculum={"gates": (1, 12)}),
 }
 TASKS = {
     **_TUNING,

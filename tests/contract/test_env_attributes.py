@@ -65,9 +65,9 @@ def fit(agent, env, *callbacks, epochs=1, **more):
     return agent.fit(env, steps=8 * epochs, **arguments, **more).history
 
 
-def curriculum(agent, name="pay", start=2):
+def curriculum(agent, name="pay", rise=1):
     return keras.callbacks.LambdaCallback(
-        on_epoch_end=lambda epoch, _: agent.set_env_attr(name, start + epoch)
+        on_epoch_end=lambda *_: agent.set_env_attr(name, agent.get_env_attr(name) + rise)
     )
 
 
@@ -131,7 +131,7 @@ def test_a_compiled_environment_is_not_traced_again(make, how, first_is_free):
         agent.set_env_attr("pay", 1)
     assert fit(agent, env)["return"] == [4]
     call, traces = agent.trainer.loop._call, len(env.traces)
-    assert fit(agent, env, curriculum(agent, start=2.5), epochs=3)["return"] == [4, 10, 14]
+    assert fit(agent, env, curriculum(agent, rise=1.5), epochs=3)["return"] == [4, 10, 16]
     assert (agent.trainer.loop._call, len(env.traces)) == (call, traces)
 
 
@@ -167,7 +167,9 @@ def test_the_latest_word_on_an_attribute_counts(tmp_path):
     env = Wages(2)
     assert fit(agent, env)["return"] == [12]
     agent.save(tmp_path / "agent.keras")
-    assert fit(keras.saving.load_model(tmp_path / "agent.keras"), Wages(2))["return"] == [12]
+    loaded = keras.saving.load_model(tmp_path / "agent.keras")
+    assert loaded.get_env_attr("pay") == 3
+    assert fit(loaded, Wages(2))["return"] == [12]
     env.pay = 5
     with pytest.warns(UserWarning, match="its own new 'pay'"):
         assert fit(agent, env)["return"] == [20]
@@ -254,7 +256,7 @@ def test_a_curriculum_is_resumed_bit_for_bit(same_agent, tmp_path):
 def test_a_twin_gives_way_to_gymnasiums_own_and_is_resumed_so(tmp_path):
     def run(*callbacks):
         agent = small("a2c", "eager")
-        narrow = curriculum(agent, "x_threshold", start=-9)
+        narrow = curriculum(agent, "x_threshold", rise=-9)
         callbacks = (narrow, *callbacks, tfrl.Resume(tmp_path))
         return fit(agent, "CartPole-v1", *callbacks, epochs=3, validation_data="CartPole-v1")
 
@@ -292,4 +294,5 @@ def test_the_command_takes_schedules_and_resumes_them(command):
     assert "Score: 4.0" in train(*flags, rising, falling, "--run_dir=run").out
     assert train("--resume=run", "--steps=24", "--trust").status == 0
     assert pd.read_csv("run/metrics.csv")["return"].tolist() == [40, 80, 120]
-    assert tfrl.load_agent("run/final.keras").current("gamma") == 0.5
+    agent = tfrl.load_agent("run/final.keras")
+    assert (agent.current("gamma"), agent.get_env_attr("pay")) == (0.5, 4)

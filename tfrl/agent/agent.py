@@ -124,6 +124,10 @@ class Agent(Algorithm):
         """
         self.trainer.set_env_attr(name, value)
 
+    def get_env_attr(self, name: str) -> Any:
+        """An attribute of the environment that trains, from which a resumed curriculum goes on."""
+        return self.trainer.get_env_attr(name)
+
     def settings_in_force(self) -> dict[str, Any]:
         """The settings as JSON holds them, with the optimizers and rates that the networks have."""
         self.require_built()

@@ -61,7 +61,7 @@ class EnvSettings(Config):
     ] = "sync"
     log_info: Annotated[
         str | None,
-        Option("Keys of info to sum over each episode and report: cost,speed:mean,gap:last,..."),
+        Option("Keys of info to sum over each episode and report: cost,cost:max,gap:last,..."),
     ] = None
 
     @property

@@ -82,6 +82,17 @@ class EnvAttributes:
             attribute.replaces = digest(self._own[name]) if in_fit else None
         self._attributes[name] = attribute
 
+    def get(self, name: str, step: int, loop: OnlineLoop | None) -> Any:
+        attribute = self._attributes.get(name)
+        if attribute and attribute.stored != _WITHHELD and (not loop or loop.has_twin):
+            return attribute.value_at(step)
+        if not loop:
+            raise InputError(f"{name!r} has not been set, and no environment is open for training.")
+        try:
+            return _copy_of(loop.envs.get_attr(name))
+        except AttributeError as error:
+            raise InputError(f"get_env_attr cannot read {name!r}: {error}") from error
+
     def drop_outdated(self, loop: OnlineLoop, is_new: bool) -> None:
         """Forget each value that a later edit, argument or change of environment has replaced."""
         for name, attribute in list(self._attributes.items()):

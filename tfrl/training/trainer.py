@@ -108,9 +108,10 @@ class Trainer:
         if (in_fit := bool(clock.last_step)) and not isinstance(self.loop, OnlineLoop):
             raise InputError("set_env_attr is for training in an environment, not on a dataset.")
         with self.ignoring_changes():
-            # After an error, the environments may have been left in the middle of a step.
-            loop = self._open_loop if in_fit or not self.source_is_stale else None
-            self.env_attributes.set(name, value, int(clock.steps), loop, in_fit)
+            self.env_attributes.set(name, value, int(clock.steps), self._usable_loop, in_fit)
+
+    def get_env_attr(self, name: str) -> Any:
+        return self.env_attributes.get(name, int(self.learner.clock.steps), self._usable_loop)
 
     def restore_env_attributes(self, stored: Mapping[str, Any]) -> None:
         """Put a checkpoint's in force, in a loop like the one that it was written in."""
@@ -187,6 +188,11 @@ class Trainer:
     @property
     def _open_loop(self) -> OnlineLoop | None:
         return self.loop if isinstance(self.loop, OnlineLoop) and self._source is not None else None
+
+    @property
+    def _usable_loop(self) -> OnlineLoop | None:
+        """After an error, the environments may have been left in the middle of a step."""
+        return self._open_loop if self.learner.clock.last_step or not self.source_is_stale else None
 
     def _with_own_attributes(self, shares_copies: bool) -> contextlib.AbstractContextManager[None]:
         return self.env_attributes.withdrawn(self._open_loop, shares_copies)
