@@ -161,7 +161,12 @@ class Config:
             close = difflib.get_close_matches(name, cls.options(), n=1)
             hint = f" Did you mean `{close[0]}`?" if close else ""
             raise InputError(f"{cls.__name__} has no setting {name!r}.{hint}")
-        return cls(**values)
+        return cls(**cls.implied_by(values) | dict(values))
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Defaults that change with the settings that are given."""
+        return {}
 
     def to_dict(self) -> dict[str, Any]:
         """Values that JSON can hold."""

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from scipy import stats
 
 import tfrl
-from tests.toys import Cue, Match, Strict, random_log, small
+from tests.toys import CLASSIC_SAC, Cue, Match, Strict, random_log, small
 from tfrl.batches.experience import Transitions
 from tfrl.serving.saved_policy import SavedPolicy
 
@@ -26,7 +26,8 @@ BATCH = Transitions(
 
 
 def built(algo, **settings):
-    agent = small(algo, "eager", gamma=0.5, **RAW, **settings)
+    classic = CLASSIC_SAC if algo == "sac" else {}
+    agent = small(algo, "eager", gamma=0.5, **RAW, **classic | settings)
     agent.build(Match())
     return agent
 
@@ -55,7 +56,7 @@ def test_td3_bootstraps_from_the_lower_target_critic():
 def test_td3_bootstraps_from_the_target_actors_action():
     agent = built("td3", target_noise=0.0)
     make_constant(agent.target_actor, np.arctanh(0.5))
-    agent.target_critic.lowest = lambda inputs: inputs[1][:, 0]
+    agent.target_critic.lowest_prediction = lambda inputs: inputs[1][:, 0]
     np.testing.assert_allclose(agent.next_values(STATES), 0.5, atol=1e-6)
 
 
@@ -73,15 +74,15 @@ def test_sacs_entropy_is_that_of_the_squashed_action():
     agent = built("sac")
     make_constant(agent.actor, [1.0, 0.0])
     squeeze = stats.norm(1, 1).expect(lambda z: -2 * np.log(np.cosh(z)), lb=-20, ub=20)
-    found = agent.actor_objective(tf.zeros([20_000, 1]), 1.0, tf.ones(20_000))["entropy"]
+    found = agent.actor_objective(tf.zeros([20_000, 1]), tf.ones(20_000))["entropies"][0]
     assert float(found) == pytest.approx(stats.norm(1, 1).entropy() + squeeze, abs=0.04)
 
 
 def test_sacs_actor_maximises_the_lower_critic_plus_entropy():
-    agent = built("sac")
+    agent = built("sac", temperature=2.0)
     make_constant(agent.critic, 6.0, 4.0)
     make_constant(agent.actor, [0.0, -10.0])
-    loss = agent.actor_objective(tf.zeros([20_000, 1]), 2.0, tf.ones(20_000))["loss"]
+    loss = agent.actor_objective(tf.zeros([20_000, 1]), tf.ones(20_000))["loss"]
     assert float(loss) == pytest.approx(-4 - 2 * stats.norm(0, np.exp(-10)).entropy(), abs=0.05)
 
 
@@ -104,7 +105,7 @@ def test_each_sac_regulariser_changes_the_gradient(penalty, expected):
         agent = built("sac", **settings)
         make_constant(agent.actor, [1.0, -1.0])
         with tf.GradientTape() as tape:
-            loss = agent.actor_objective(tf.zeros([20_000, 1]), 0.1, tf.ones(20_000))["loss"]
+            loss = agent.actor_objective(tf.zeros([20_000, 1]), tf.ones(20_000))["loss"]
         return tape.gradient(loss, agent.actor.tower.top.bias)
 
     np.testing.assert_allclose(gradient(**{penalty: 1.0}) - gradient(), expected, atol=0.03)
@@ -158,7 +159,7 @@ def test_td3_delays_its_actor_and_its_targets():
 
 def test_target_smoothing_is_clipped():
     agent, shown = built("td3", target_noise=5.0, target_noise_clip=0.25), []
-    agent.target_critic.lowest = lambda inputs: shown.append(inputs[1])
+    agent.target_critic.lowest_prediction = lambda inputs: shown.append(inputs[1])
     agent.next_values(STATES)
     assert np.abs(shown[0] - agent.target_actor(STATES)).max() == pytest.approx(0.25)
 

@@ -204,4 +204,4 @@ def test_ppos_entropy_bonus_widens_the_policy():
     agent.train_step(counting_rollout()._replace(**unpaid))
     # No action has an advantage, and the entropy's slope by the log deviation is 1.
     (log_std,) = (weight for weight in agent.actor.weights if weight.name == "log_std")
-    np.testing.assert_allclose(log_std, 0.01 * 0.5, rtol=1e-5)
+    np.testing.assert_allclose(log_std, -0.5 + 0.01 * 0.5, rtol=1e-5)

@@ -29,8 +29,9 @@ def constant(critic, values):
         (False, [1, 1, 0, 1, 0], 40),
     ],
 )
-def test_dqns_target_picks_an_allowed_action_and_its_loss_is_hubers(double, mask, next_value):
-    agent = small("dqn", "eager", double=double, dueling=False, **RAW)
+@pytest.mark.parametrize("huber_delta", [None, 1.0])
+def test_dqns_target_picks_an_allowed_action(huber_delta, double, mask, next_value):
+    agent = small("dqn", "eager", double=double, dueling=False, huber_delta=huber_delta, **RAW)
     agent.build(Masked())
     constant(agent.critic, [0, 3, 2, 1, 0])
     constant(agent.target_critic, [10, 20, 30, 40, 50])
@@ -45,7 +46,8 @@ def test_dqns_target_picks_an_allowed_action_and_its_loss_is_hubers(double, mask
     )
     errors = [2.5 + next_value / 2 - 3, 0.5]
     np.testing.assert_allclose(logs["errors"], errors)
-    assert float(logs["critic_loss"]) == pytest.approx((errors[0] - 0.5 + 0.5 * 0.125) / 2)
+    losses = [errors[0] - 0.5, 0.125] if huber_delta else np.square(errors)
+    assert float(logs["critic_loss"]) == pytest.approx((losses[0] + 0.5 * losses[1]) / 2)
 
 
 def test_a_dueling_head_adds_centred_advantages_to_a_value():

@@ -71,11 +71,6 @@ def test_the_conservative_penalty_leaves_out_forbidden_actions():
     np.testing.assert_allclose(found, np.log([8, 4 / 3]), rtol=1e-6)
 
 
-def test_soft_values():
-    np.testing.assert_allclose(losses.soft_values(ROW, tf.constant([-1.0, 4.0]), 0.5), [1.5, -4])
-
-
-@pytest.mark.parametrize("scale", [1.0, 0.01])
 def test_td3_bcs_loss_does_not_depend_on_the_scale_of_the_weights(scale):
     actions, weights = tf.constant([[1.0, 1.0], [0.0, 2.0]]), scale * tf.constant([3.0, 1.0])
     found = losses.q_and_cloning_loss(ROW, actions, tf.zeros([2, 2]), weights, 0.4)
@@ -98,7 +93,6 @@ def test_cross_entropy_still_raises_an_atom_that_was_thought_impossible():
         lambda column: losses.surrogate(ROW, column, ROW, 0.1),
         lambda column: losses.surrogate(ROW, ROW, column, 0.1),
         lambda column: losses.expectile_loss(ROW, column, 0.7),
-        lambda column: losses.soft_values(column, ROW, 0.1),
         lambda column: losses.conservative_penalty(column, tf.constant([0, 0])),
         lambda column: losses.q_and_cloning_loss(column, column, column, ROW, 0.4),
         lambda column: losses.q_and_cloning_loss(ROW, column, ROW, ROW, 0.4),

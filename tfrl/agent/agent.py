@@ -72,7 +72,7 @@ class Agent(Algorithm):
         self._take(self.config_class.from_dict(settings))
         self.take_parts(bodies or {}, torsos or {})
         self.trainer = Trainer(self)
-        self._given = frozenset(settings)
+        self.given_settings = frozenset(settings)
         self.layers_policy = keras.config.dtype_policy().name
         self._choices = Choices()
         self._controllers = functools.cache(lambda masking: Controller(self))
@@ -104,7 +104,9 @@ class Agent(Algorithm):
 
         Before the agent is built, any can change. Afterwards those that take a schedule can.
         """
-        config = self.config_class.from_dict(vars(self.config) | settings)
+        implied = {} if self.built else self.config_class.implied_by(settings)
+        implied = {k: value for k, value in implied.items() if k not in self.given_settings}
+        config = self.config_class.from_dict(vars(self.config) | implied | settings)
         if self._choices.optimizer and (overridden := settings.keys() & optimizers.SETTINGS):
             raise InputError(
                 f"The optimizer that compile was given takes the place of `{min(overridden)}`. "
@@ -113,7 +115,7 @@ class Agent(Algorithm):
         self.clock.check_schedules(config, self.clock.last_step)
         if self.built and adjusting.adjust(self, config, settings.keys()):
             self.trainer.forget_graphs()
-        self._given |= set(settings)
+        self.given_settings |= set(settings)
         self._take(config)
 
     def set_env_attr(self, name: str, value: Any) -> None:
@@ -127,6 +129,11 @@ class Agent(Algorithm):
     def get_env_attr(self, name: str) -> Any:
         """An attribute of the environment that trains, from which a resumed curriculum goes on."""
         return self.trainer.get_env_attr(name)
+
+    def take_defaults(self, defaults: Mapping[str, Any]) -> None:
+        """Before the agent is built: these values, for the settings that it was not given."""
+        unchosen = {k: value for k, value in defaults.items() if k not in self.given_settings}
+        self._take(self.config_class.from_dict(vars(self.config) | unchosen))
 
     def settings_in_force(self) -> dict[str, Any]:
         """The settings as JSON holds them, with the optimizers and rates that the networks have."""
@@ -258,7 +265,7 @@ class Agent(Algorithm):
         """
         source = other if isinstance(other, Agent) else keras_files.read_agent(other, Agent)
         source.require_built()
-        transfer.init_from(self, source, self._given)
+        transfer.init_from(self, source, self.given_settings)
         self.trainer.inherit(source.trainer)
 
     def evaluate(

@@ -16,11 +16,12 @@ from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.networks import bodies
 from tfrl.networks.network import Inputs, Network, States
-from tfrl.networks.normalizers import Preprocessor, RewardScaler, RunningMoments
+from tfrl.networks.normalizers import LargestReturn, Preprocessor, RewardScaler, RunningMoments
 from tfrl.networks.seeds import SeedStream
 from tfrl.networks.tower import towers_in
 from tfrl.ops.distributions import Distribution
 from tfrl.spaces.spaces import MASK, Observation, Spaces
+from tfrl.training.averaging import WeightAverage
 from tfrl.training.clock import Clock
 
 
@@ -38,12 +39,17 @@ class Algorithm(keras.Model):
     # The network that alone gives the greedy action, which `init_from` copies across algorithms.
     acts_by: ClassVar[str] = ""
     config: Any
+    # The names of the settings that were given, and not left at their defaults.
+    given_settings: frozenset[str]
     # The name of Keras's dtype policy when the agent was made, which its networks follow.
     layers_policy: str
     bodies: Mapping[str, keras.Model]
     torsos: Mapping[str, keras.Model]
     clock: Clock
     task: Task
+    # Only an agent whose critics predict distributions keeps this.
+    largest_return: LargestReturn | None = None
+    weight_average: WeightAverage | None = None
 
     # What every algorithm defines.
 
@@ -196,8 +202,10 @@ class Algorithm(keras.Model):
         self.reward_moments = RunningMoments([], "rewards")
         # Hindsight learns from rewards that the environment may never have given.
         relabels = getattr(self.batch_spec(), "hindsight_goals", 0)
-        clip = config.reward_clip if config.normalize_rewards and not relabels else None
-        self.scale_rewards = RewardScaler(self.reward_moments, clip, config.reward_scale)
+        normalizes = config.normalize_rewards and not relabels
+        self.scale_rewards = RewardScaler(
+            self.reward_moments, normalizes, config.reward_clip, config.reward_scale
+        )
         with bodies.seeded(config.seed):
             networks = {network.name: network for network in self.build_networks()}
         # A closure, so that Keras does not track the networks a second time.
@@ -209,3 +217,5 @@ class Algorithm(keras.Model):
             if not network.built:
                 raise InputError(f"build_networks must call its {name} once, as on `example()`.")
             optimizers.attach(network, optimizers.from_settings(config, name), self.clock)
+        share = config.weight_averaging
+        self.weight_average = WeightAverage(networks.values(), share) if share else None

@@ -30,6 +30,10 @@ class AgentConfig(Config):
     layer_norm: Annotated[
         bool, Option("Put a LayerNormalization before each hidden layer's activation.")
     ] = False
+    unit_norm: Annotated[
+        bool,
+        Option("Put an RMSNormalization there instead, and keep each unit's weights at length 1."),
+    ] = False
     activation: Annotated[
         str,
         Option("The hidden layers' activation.", choices=("tanh", "relu", "elu", "gelu", "silu")),
@@ -54,6 +58,14 @@ class AgentConfig(Config):
         int | None,
         Option("Steps over which learning rates fall linearly to 1% of their start.", at_least=1),
     ] = None
+    weight_averaging: Annotated[
+        float,
+        Option(
+            "After each epoch, the weights are an average over about this last share of training.",
+            at_least=0,
+            at_most=1,
+        ),
+    ] = 0.05
     max_gradient_norm: Annotated[
         float | None, Option("Clips the norm of each network's gradient.", above=0)
     ] = None
@@ -63,10 +75,15 @@ class AgentConfig(Config):
     observation_clip: Annotated[
         float, Option("The bound on standardised observations.", above=0)
     ] = 10.0
+    scale_choices: Annotated[
+        bool, Option("Multiply a discrete observation's one-hot vector by the root of its length.")
+    ] = False
     normalize_rewards: Annotated[
         bool, Option("Divide rewards by a running measure of their size, without centring.")
     ] = True
-    reward_clip: Annotated[float, Option("The bound on normalised rewards.", above=0)] = 10.0
+    reward_clip: Annotated[
+        float | None, Option("A bound on normalised rewards, which hides rare large ones.", above=0)
+    ] = None
     reward_scale: Annotated[
         float, Option("Multiplies rewards, after any normalising.", above=0)
     ] = 1.0

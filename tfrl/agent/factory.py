@@ -6,12 +6,13 @@ from typing import Any, NoReturn
 
 import keras
 import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tfrl.agent.config import CRITICS, AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder
-from tfrl.spaces.leaves import is_image, looks_like_image
+from tfrl.spaces.leaves import choices_of, is_image, looks_like_image
 from tfrl.spaces.spaces import Spaces
 
 
@@ -96,6 +97,7 @@ class NetworkFactory:
             "hidden_units": config.units_of(network) if own is None or keep_hidden_layers else (),
             "activation": config.activation,
             "layer_norm": config.layer_norm,
+            "unit_norm": config.unit_norm,
             "seed": self.next_seed(),
             "name": network,
         }
@@ -113,6 +115,13 @@ class NetworkFactory:
         config, spaces = self._config, self._spaces
         read = {name: leaf for name, leaf in spaces.single_leaves.items() if name in keys}
         sets = {mask: [key for key in items if key in read] for mask, items in spaces.sets.items()}
+        in_sets = {key for items in sets.values() for key in items}
+        choices = {
+            name: choices_of(leaf)
+            for name, leaf in read.items()
+            if config.scale_choices and isinstance(leaf, Discrete | MultiDiscrete)
+            if name not in in_sets
+        }
         return Encoder(
             [name for name, leaf in read.items() if is_image(leaf)],
             units,
@@ -121,4 +130,5 @@ class NetworkFactory:
             config.layer_norm,
             config.image_axes,
             {mask: items for mask, items in sets.items() if items and mask in keys},
+            choices,
         )

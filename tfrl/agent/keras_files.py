@@ -38,7 +38,8 @@ def config_of(agent: Algorithm) -> dict[str, Any]:
 def from_config(kind: type[_Agent], config: dict[str, Any]) -> _Agent:
     if config["format_version"] > FORMAT_VERSION:
         raise InputError(f"The agent has format {config['format_version']}: update tfrl.")
-    settings = keras.saving.deserialize_keras_object(with_former_values(config["settings"]))
+    stored = with_former_values(config["settings"], kind.config_class)
+    settings = keras.saving.deserialize_keras_object(stored)
     with backend.dtype_policy(config.get("dtype_policy", "float32")):
         parts = {key: _load_parts(config[key]) for key in ("bodies", "torsos") if config.get(key)}
         agent = kind(name=config["name"], **parts, **settings)

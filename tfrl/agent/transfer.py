@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from tfrl.agent.algorithm import Algorithm
-from tfrl.agent.config import AgentConfig
 from tfrl.batches.specs import RolloutSpec
 from tfrl.datasets.matching import column_order
 from tfrl.errors import InputError
@@ -23,12 +22,12 @@ from tfrl.spaces.spaces import Spaces
 # The settings that decide what a policy's weights mean.
 _OF_A_POLICY = (
     *("hidden_units", "trunk_units", "activation", "layer_norm", "memory_units", "cell", "form"),
-    *("normalize_observations", "observation_clip"),
+    *("unit_norm", "scale_choices", "normalize_observations", "observation_clip"),
 )
 # And those that decide it for the rest of an agent of the same class.
 _OF_THE_REST = (
     *("critic_units", "critics", "critic_head", "value_network", "dueling", "normalize_rewards"),
-    *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation"),
+    *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation", "atoms"),
 )
 _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
 
@@ -71,9 +70,10 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
     if agent.built:
         unread = () if whole else agent.spaces.critic_only
         _require_same_spaces(agent.spaces.without(unread), source.spaces.without(unread))
-    config = _settled(agent, inherited_settings(type(agent), source), given)
+    needed = inherited_settings(type(agent), source)
+    _require_agreement(agent, needed, given)
     if not agent.built:
-        agent.config = config
+        agent.configure(**needed)
         _copy_users_parts(agent, source, whole)
         agent.build(source.spaces)
     columns = {**agent.spaces.columns, **source.spaces.columns}
@@ -112,7 +112,7 @@ def _require_same_spaces(mine: Spaces, theirs: Spaces) -> None:
             )
 
 
-def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -> AgentConfig:
+def _require_agreement(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -> None:
     present = vars(agent.config)
     if (
         agent.built
@@ -126,7 +126,6 @@ def _settled(agent: Algorithm, needed: dict[str, Any], given: Collection[str]) -
                 f"The policy to start from has `{name}={value!r}`, not {present[name]!r}. "
                 "Leave that setting out, and call init_from before the agent is built."
             )
-    return dataclasses.replace(agent.config, **needed)
 
 
 def _policy_tower(agent: Algorithm) -> Tower | None:
@@ -177,7 +176,7 @@ def _copy_policy(agent: Algorithm, source: Algorithm) -> None:
     # The first outputs give the greedy action, whatever the head.
     width = agent.spaces.actions.width
     if isinstance(head, StateDependentHead) and isinstance(other, StateDependentHead):
-        width *= 2
+        width = head.units
     kernel, bias = mine.top.get_weights()
     kernel[:, :width], bias[:width] = (each[..., :width] for each in theirs.top.get_weights())
     log_std = other.log_std.numpy() if isinstance(other, GaussianHead) else None

@@ -18,7 +18,6 @@ class A2CConfig(MemorySettings, RolloutConfig):
     rollout_steps: int = 16
     gae_lambda: Adjustable = 1.0
     learning_rate: Rate = 1e-3
-    max_gradient_norm: float | None = 0.5
     n_step: Annotated[
         int | None,
         Option(

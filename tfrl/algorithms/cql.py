@@ -5,7 +5,7 @@ from typing import Annotated
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.dqn import DQNConfig
+from tfrl.algorithms.dqn import DQNSettings
 from tfrl.algorithms.families.offline import OfflineAgent
 from tfrl.algorithms.families.q_learning import EpsilonGreedy, make_critic, require_discrete
 from tfrl.batches.experience import Decision, Transitions
@@ -16,10 +16,9 @@ from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import Observation, Spaces
 
 
-class CQLConfig(DQNConfig):
+class CQLConfig(DQNSettings):
     layer_norm: bool = False
     learning_rate: Rate = 1e-3
-    reward_clip: float = 1e6
     batch_size: int = 256
     target_interval: int = 50
     initial_epsilon: float = 0.05
@@ -33,7 +32,7 @@ class CQLConfig(DQNConfig):
 class CQL(OfflineAgent):
     """Q-learning that lowers the values of actions which the log did not take.
 
-    The critic minimises Huber(Q(s, a) - r - gamma (1 - terminated) Q'(s', a')), plus
+    The critic minimises (Q(s, a) - r - gamma (1 - terminated) Q'(s', a'))^2 / 2, plus
     alpha (log sum_b exp Q(s, b) - Q(s, a)), where a is the logged action and Q' the target critic.
     With `double`, a' is the best action by Q, as in double Q-learning, and otherwise by Q'.
 
@@ -50,7 +49,7 @@ class CQL(OfflineAgent):
 
     def build_networks(self) -> list[Network]:
         self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
-        self.critic.compile(loss=self.config.huber_loss())
+        self.critic.compile(loss=self.config.critic_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
 
@@ -87,7 +86,9 @@ class CQL(OfflineAgent):
             _, logs = critic.loss_of(values, targets, batch.weight)
             penalties = losses.conservative_penalty(q_values, batch.action, mask)
             penalty = statistics.mean(penalties, batch.weight)
-            loss = logs["loss"] + self.current("alpha") * penalty
+            # `alpha` weighs the penalty against half the squared error, which Huber's loss also is.
+            error = logs["loss"] if config.huber_delta else logs["loss"] / 2
+            loss = error + self.current("alpha") * penalty
         descend([critic], tape, loss)
         critic.update_metrics(((states, taken), targets, batch.weight), values, logs)
 

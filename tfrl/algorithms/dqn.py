@@ -6,7 +6,11 @@ import keras
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfrl.algorithms.families.off_policy import (
+    DistributionSettings,
+    OffPolicyAgent,
+    OffPolicyConfig,
+)
 from tfrl.algorithms.families.q_learning import (
     EpsilonGreedy,
     QLearningSettings,
@@ -20,11 +24,12 @@ from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation, Spaces
 
 
-class DQNConfig(QLearningSettings, OffPolicyConfig):
+class DQNSettings(QLearningSettings, OffPolicyConfig):
+    """What DQN shares with CQL."""
+
     hidden_units: Units = (64, 64)
     layer_norm: bool = True
     learning_rate: Rate = 5e-4
-    max_gradient_norm: float | None = 10.0
     batch_size: int = 128
     num_envs: int = 4
     rollout_steps: int = 4
@@ -39,20 +44,24 @@ class DQNConfig(QLearningSettings, OffPolicyConfig):
     ] = True
     huber_delta: Annotated[
         float | None,
-        Option(
-            "Errors above this count linearly. Unset, it is 10 for normalised rewards, else 1.",
-            above=0,
-        ),
+        Option("Errors above this count linearly, which hides rare large rewards.", above=0),
     ] = None
 
-    def huber_loss(self) -> keras.losses.Loss:
-        # Normalising makes a rare reward large, and a linear loss would learn its median.
-        return keras.losses.Huber(self.huber_delta or (10.0 if self.normalize_rewards else 1.0))
+    def critic_loss(self) -> keras.losses.Loss | None:
+        return keras.losses.Huber(self.huber_delta) if self.huber_delta else None
+
+
+class DQNConfig(DistributionSettings, DQNSettings):
+    hidden_units: Units = (128, 128)
+    learning_rate: Rate = 1e-3
+    n_step: int | None = None
+    target_interval: int = 40
+    random_run_steps: float = 3.0
 
 
 @register("dqn")
 class DQN(OffPolicyAgent):
-    """Regresses Q on a slowly moving copy's value of the best next action, by a Huber loss.
+    """Regresses Q on a slowly moving copy's value of the best next action.
 
     The target is r + gamma (1 - terminated) Q'(s', a'), where a' is the best allowed action.
 
@@ -68,8 +77,9 @@ class DQN(OffPolicyAgent):
         require_discrete(self, spaces)
 
     def build_networks(self) -> list[Network]:
-        self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
-        self.critic.compile(loss=self.config.huber_loss())
+        self.critic = make_critic(self, self.make_value_head())
+        self.epsilon_greedy = EpsilonGreedy(self)
+        self.critic.compile(loss=self.config.critic_loss())
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
 
@@ -88,10 +98,11 @@ class DQN(OffPolicyAgent):
         )
 
     def next_values(self, observation: Observation) -> tf.Tensor:
-        """The target's value of the best action, which in double Q-learning the critic picks."""
-        values = self.target_critic.of_every_choice(self.states(observation))
-        ranking = self.epsilon_greedy.q_values(observation) if self.config.double else None
-        return self.epsilon_greedy.best_value(values, observation, ranking)
+        """The target's output for the best action, which in double Q-learning the critic picks."""
+        states = self.states(observation)
+        ranker = self.critic if self.config.double else self.target_critic
+        best = self.epsilon_greedy.best_choice(ranker.of_every_choice(states), observation)
+        return self.target_critic.lowest_prediction((states, self.spaces.actions.encode(best)))
 
     def train_step(self, batch: Transitions) -> Logs:
         config, next_values = self.config, self.next_values(batch.next_observation)
@@ -103,6 +114,6 @@ class DQN(OffPolicyAgent):
         )
         return {
             **logs,
-            "next_value": tf.reduce_mean(next_values),
+            "next_value": tf.reduce_mean(self.critic.head.mean(next_values)),
             "epsilon": self.epsilon_greedy.epsilon(),
         }

@@ -6,29 +6,37 @@ import tensorflow as tf
 
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.memories import MemorySettings
-from tfrl.algorithms.families.on_policy import AdvantageBatch, OnPolicyAgent, RolloutConfig
+from tfrl.algorithms.families.on_policy import (
+    CHOICE_ENTROPY_WEIGHT,
+    AdvantageBatch,
+    OnPolicyAgent,
+    RolloutConfig,
+)
 from tfrl.batches.experience import Decision, Experience
 from tfrl.networks.network import Logs, Network, descend, penalty
 from tfrl.ops import losses, statistics
+from tfrl.ops.distributions import Joint
 from tfrl.runtime.control import Minibatches
-from tfrl.settings import Adjustable, Option, Rate
+from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 
 
 class PPOConfig(MemorySettings, RolloutConfig):
-    learning_rate: Rate = 5e-4
-    max_gradient_norm: float | None = 0.5
-    # Once a task is solved the advantages are only noise, and standardising would blow that up.
-    standardize_advantages: bool = False
-    update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 5
+    hidden_units: Units = (128, 128)
+    activation: str = "silu"
+    learning_rate: Rate = 1e-3
+    scale_choices: bool = True
+    entropy_weight: Adjustable | None = None
+    initial_log_std: float = -0.5
+    update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 10
     batch_size: Annotated[
         int,
         Option(
             "Steps in a minibatch. With memory, it is rounded down to whole rollouts.", at_least=1
         ),
-    ] = 128
+    ] = 256
     clip_ratio: Annotated[
         Adjustable,
         Option("How far an action's new probability, over its old, may leave 1.", above=0),
@@ -38,7 +46,7 @@ class PPOConfig(MemorySettings, RolloutConfig):
         Option(
             "Stop learning from a rollout once a minibatch's KL passes 1.5 times this.", above=0
         ),
-    ] = None
+    ] = 0.04
 
 
 @register("ppo")
@@ -101,8 +109,14 @@ class PPO(OnPolicyAgent):
             ratios, entropy = tf.exp(log_ratios), statistics.mean(policy.entropy(), weights)
             surrogate = losses.clipped_surrogate(ratios, batch.advantages, clip)
             actor_loss = -statistics.mean(surrogate, weights)
+            kl = statistics.mean(losses.sampled_kl(log_ratios), weights)
+            if self.advantage_scaler:
+                actor_loss += self.advantage_scaler.kl_weight() * kl
             if self.config.entropy_weight:
                 actor_loss -= self.current("entropy_weight") * entropy
+            elif self.config.entropy_weight is None and self.spaces.actions.choices:
+                choices = policy.choices if isinstance(policy, Joint) else policy
+                actor_loss -= CHOICE_ENTROPY_WEIGHT * statistics.mean(choices.entropy(), weights)
             actor_loss = self.actor.regularized(actor_loss)
             loss = actor_loss + critic_loss
             if self.shares_body:
@@ -114,6 +128,6 @@ class PPO(OnPolicyAgent):
             "actor_loss": actor_loss,
             "critic_loss": critic_loss,
             "entropy": entropy,
-            "kl": statistics.mean(losses.sampled_kl(log_ratios), weights),
+            "kl": kl,
             "clip_fraction": statistics.mean(is_clipped, weights),
         }

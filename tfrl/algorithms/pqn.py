@@ -28,7 +28,6 @@ class PQNConfig(QLearningSettings, AgentConfig):
     activation: str = "relu"
     layer_norm: bool = True
     learning_rate: Rate = 3e-4
-    max_gradient_norm: float | None = 10.0
     exploration_steps: int = 100_000
     num_envs: Annotated[int, Option("Environments stepped side by side.", at_least=1)] = 32
     rollout_steps: Annotated[

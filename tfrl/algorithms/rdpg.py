@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.continuous import ActionNoise, require_box
 from tfrl.algorithms.families.off_policy import OffPolicyAgent
-from tfrl.algorithms.td3 import TD3Config, build_actor_and_critics, delayed_update
+from tfrl.algorithms.td3 import TD3Settings, build_actor_and_critics, delayed_update
 from tfrl.batches.experience import Decision, Sequences, Transitions
 from tfrl.batches.specs import ReplaySpec, SequenceSpec
 from tfrl.errors import InputError
@@ -19,7 +19,7 @@ from tfrl.settings import Option, Units
 from tfrl.spaces.spaces import Observation, Spaces
 
 
-class RDPGConfig(TD3Config):
+class RDPGConfig(TD3Settings):
     hidden_units: Units = (64, 64)
     batch_size: int = 32
     form: Annotated[
@@ -42,7 +42,7 @@ class RDPGConfig(TD3Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.form == "recurrent" and (
-            self.n_step > 1 or self.priority_exponent or self.hindsight_goals
+            self.n_step != 1 or self.priority_exponent or self.hindsight_goals
         ):
             raise InputError(
                 "Recurrent RDPG learns from sequences, which take no `n_step`, `priority_exponent` "

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tfrl.agent.registry import register
 from tfrl.algorithms.families.continuous import ActionNoise, ContinuousConfig, require_box
-from tfrl.algorithms.families.off_policy import OffPolicyAgent
+from tfrl.algorithms.families.off_policy import DistributionSettings, OffPolicyAgent
 from tfrl.batches.experience import Decision, Transitions
+from tfrl.errors import InputError
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
@@ -19,7 +20,9 @@ from tfrl.settings import Adjustable, Option, Rate
 from tfrl.spaces.spaces import Observation, Spaces
 
 
-class TD3Config(ContinuousConfig):
+class TD3Settings(ContinuousConfig):
+    """What TD3 shares with RDPG."""
+
     learning_rate: Rate = 1e-3
     exploration_noise: Annotated[
         Adjustable,
@@ -51,6 +54,13 @@ class TD3Config(ContinuousConfig):
     ] = 0.0
 
 
+class TD3Config(DistributionSettings, TD3Settings):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.atoms != 1 and (self.critic_loss, self.critic_head) != ("squared", "linear"):
+            raise InputError("A critic with `atoms` takes no `critic_loss` or `critic_head`.")
+
+
 @register("td3")
 class TD3(OffPolicyAgent):
     """A deterministic actor climbs the first critic, and the lowest target critic bootstraps.
@@ -74,6 +84,7 @@ class TD3(OffPolicyAgent):
         self.noise = ActionNoise(self)
         actor, example = self.factory.arguments("actor"), self.example()
         critic = self.factory.arguments("critic", keep_hidden_layers=True)
+        critic["head"] = self.make_value_head()
         return build_actor_and_critics(self, actor, critic, *example)
 
     def decide(
@@ -92,7 +103,7 @@ class TD3(OffPolicyAgent):
 
     def next_values(self, next_states: States) -> tf.Tensor:
         actions = self.noise.smoothed(self.target_actor(next_states))
-        return self.target_critic.lowest((next_states, actions))
+        return self.target_critic.lowest_prediction((next_states, actions))
 
     def train_step(self, batch: Transitions) -> Logs:
         states = self.states(batch.observation)
@@ -109,7 +120,7 @@ def build_actor_and_critics(
     actions: tf.Tensor,
 ) -> list[Network]:
     """Give `agent` both networks, from their arguments, and a target for each."""
-    config = cast(TD3Config, agent.config)
+    config = cast(TD3Settings, agent.config)
     agent.actor = Actor(
         agent.spaces.action,
         head="deterministic",
@@ -128,7 +139,7 @@ def build_actor_and_critics(
 
 def delayed_update(agent: OffPolicyAgent, states: States, batch: Transitions) -> tf.Tensor:
     """Step the actor and move the targets, each at its own interval. Gives the actor's loss."""
-    config = cast(TD3Config, agent.config)
+    config = cast(TD3Settings, agent.config)
 
     def actor_objective() -> Logs:
         actions = agent.actor(states, training=True)

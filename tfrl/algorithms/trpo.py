@@ -113,7 +113,7 @@ class TRPO(OnPolicyAgent):
             with self.actor.with_weights(weights):
                 policy = self.actor.distribution(batch.policy_inputs)
                 ratios = tf.exp(policy.log_probability(batch.actions) - old_log_probability)
-                bonus = self.current("entropy_weight")
+                bonus = self.entropy_bonus_weight()
                 gains = losses.surrogate(ratios, batch.advantages, policy.entropy(), bonus)
                 loss = self.actor.regularized(-statistics.mean(gains, batch.weights))
             return -loss, _kl(old, policy, batch)
@@ -129,6 +129,10 @@ class TRPO(OnPolicyAgent):
             fisher, gradient, config.cg_iterations, config.cg_tolerance
         )
         step = trust_region.full_step(direction, fisher, self.current("max_kl"))
+        if self.advantage_scaler:
+            # With a penalty on the KL, the best step is s over its weight, if that is shorter.
+            excess = self.advantage_scaler.kl_weight() * tf.norm(step) / tf.norm(direction)
+            step = tf.where(excess > 1, step / excess, step)
         predicted = tf.reduce_sum(gradient * step)
 
         def accepts(share: tf.Tensor) -> tf.Tensor:

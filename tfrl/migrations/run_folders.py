@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from tfrl.migrations.settings import with_former_values
-
 
 def current_config(config: dict[str, Any]) -> dict[str, Any]:
     """The first release recorded no devices, and its location only if `run_dir` was given."""
     absent: dict[str, Any] = {"execution": {}, "location": config["run"].get("run_dir") or ""}
-    return absent | config | {"agent": with_former_values(config["agent"])}
+    return absent | config

@@ -31,6 +31,7 @@ class Actor(Network):
         torso: A Keras model that follows the body, in place of the hidden layers.
         observation_keys: Of a dict of states, the keys that it reads. By default it reads all.
         layer_norm: Puts a LayerNormalization before each hidden layer's activation.
+        unit_norm: Puts an RMSNormalization there, and keeps each unit's weights at length 1.
         head: "stochastic"; or, for a Box, "state_dependent" (the standard deviation depends on
             the state) or "deterministic" (a single action, fitted by squared error); or an
             `ActionHead` of your own.
@@ -48,6 +49,7 @@ class Actor(Network):
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
+        unit_norm: bool = False,
         head: str | ActionHead = "stochastic",
         action_activation: str | None = None,
         initial_log_std: float = 0.0,
@@ -66,6 +68,7 @@ class Actor(Network):
             torso=torso,
             observation_keys=self.observation_keys,
             layer_norm=layer_norm,
+            unit_norm=unit_norm,
             output_scale=self.head.initial_scale,
             seed=seed,
         )

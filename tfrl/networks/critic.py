@@ -35,11 +35,13 @@ class Critic(Network):
         observation_keys: Of a dict of states, the keys that it reads. By default it reads all.
         head: A `ValueHead`, which says what the last layer means. By default that is one number.
         layer_norm: Puts a LayerNormalization before each hidden layer's activation.
+        unit_norm: Puts an RMSNormalization there, and keeps each unit's weights at length 1.
         members: The size of the ensemble.
         action_units: The width of a layer that embeds the action before it joins the state.
         never_positive: Ends in a log-sigmoid, for tasks whose rewards are never positive.
         choices: For this many discrete actions, gives each member an output for every action.
-            The one-hot `actions` then pick an output, and do not join the state.
+            That many columns of `actions` then weigh the outputs, as a one-hot action picks one.
+            Only further columns join the state.
         dueling: With `choices`, Q is a value plus an advantage whose mean is zero.
     """
 
@@ -53,6 +55,7 @@ class Critic(Network):
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
+        unit_norm: bool = False,
         members: int = 1,
         action_units: int | None = None,
         never_positive: bool = False,
@@ -77,6 +80,7 @@ class Critic(Network):
                 torso=_copy(torso, seed + 100 * member + 1) if member else torso,
                 observation_keys=self.observation_keys,
                 layer_norm=layer_norm,
+                unit_norm=unit_norm,
                 embedding_units=action_units,
                 seed=seed + 100 * member,
             )
@@ -90,7 +94,8 @@ class Critic(Network):
                 if _REGRESSION_LOSS.fullmatch(name := getattr(function, "__name__", "")):
                     raise InputError(
                         f"The {self.name} predicts probabilities, by its CategoricalValueHead, and "
-                        f"{name} is a loss for returns. Give it a loss for distributions, or none."
+                        f"{name} is a loss for returns. Give it a loss for distributions, or none. "
+                        "An agent's critics predict plain returns with `atoms=1`."
                     )
         super().compile(optimizer, loss, **kwargs)
 
@@ -108,8 +113,7 @@ class Critic(Network):
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         states, actions = split_inputs(inputs)
-        joined = None if self.choices else actions
-        outputs = [tower(states, joined, training=training) for tower in self.towers]
+        outputs = [tower(states, self._joined(actions), training=training) for tower in self.towers]
         return self._predictions(outputs, actions)
 
     def predictions_of(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
@@ -132,22 +136,41 @@ class Critic(Network):
     def lowest(self, inputs: Inputs) -> tf.Tensor:
         return statistics.lowest(self._values(self.towers, inputs))
 
+    def lowest_prediction(self, inputs: Inputs) -> tf.Tensor:
+        """The output of the member that expects the least: [B], or [B, atoms]."""
+        predictions = self._frozen_predictions(self.towers, inputs)
+        if self.head.units == 1:
+            return statistics.lowest(predictions)
+        lowest = tf.one_hot(tf.argmin(self.head.mean(predictions), axis=-1), len(self.towers))
+        return tf.reduce_sum(lowest[..., None] * predictions, axis=-2)
+
     def _values(self, towers: Sequence[Tower], inputs: Inputs) -> tf.Tensor:
-        """Estimates whose gradient reaches the actions, and never a body that an actor shares."""
+        return self.head.mean(self._frozen_predictions(towers, inputs))
+
+    def _frozen_predictions(self, towers: Sequence[Tower], inputs: Inputs) -> tf.Tensor:
+        """Predictions whose gradient reaches the actions, and never a body that an actor shares."""
         if not self.built:
             self(inputs)
         states, actions = split_inputs(inputs)
-        joined = None if self.choices else actions
+        joined = self._joined(actions)
         outputs = [
             tower.after_body(tf.stop_gradient(tower.features(states)), joined) for tower in towers
         ]
-        return self.head.mean(self._predictions(outputs, actions))
+        return self._predictions(outputs, actions)
+
+    def _joined(self, actions: tf.Tensor | None) -> tf.Tensor | None:
+        if actions is None or not self.choices:
+            return actions
+        return actions[..., self.choices :] if actions.shape[-1] > self.choices else None
 
     def _predictions(self, outputs: list[tf.Tensor], actions: tf.Tensor | None) -> tf.Tensor:
-        if self.choices:
-            picks = tf.cast(actions, tf.float32)[..., None]
-            outputs = [tf.reduce_sum(self._by_choice(each) * picks, axis=-2) for each in outputs]
-        return self.head.predictions(tf.stack(outputs, axis=-2))
+        if actions is None or not self.choices:
+            return self.head.predictions(tf.stack(outputs, axis=-2))
+        by_choice = self.head.predictions(tf.stack(list(map(self._by_choice, outputs)), axis=-3))
+        weights = tf.cast(actions[..., None, : self.choices], tf.float32)
+        if self.head.units == 1:
+            return tf.reduce_sum(weights * by_choice, axis=-1)
+        return tf.reduce_sum(weights[..., None] * by_choice, axis=-2)
 
     def _by_choice(self, outputs: tf.Tensor) -> tf.Tensor:
         """One member's last layer as [B, choices, the head's units]."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl.migrations.networks import FORMER_ENCODER
@@ -18,6 +19,9 @@ _LARGE_IMAGE = 36
 _LARGE_LAYERS = ((16, 8, 4), (32, 4, 2), (32, 3, 1))
 _SMALL_LAYERS = ((16, 3, 1), (32, 3, 2))
 _MOST_FRAMES = 8
+
+# A gain multiplies the size of an optimizer's steps too, so it is bounded.
+_LARGEST_GAIN = 25.0
 
 
 def height_axis(shape: Sequence[int], rule: str) -> int | None:
@@ -92,6 +96,9 @@ class Encoder(keras.Model):
     """Flattens the leaves, or passes those named in `images` through a CNN, and joins them.
 
     `sets` gives the names of each set's items by the name of its mask. A set is pooled.
+
+    `choices` gives the sizes of the one-hot vectors in a leaf, and each is multiplied by the root
+    of its size. Otherwise a choice among many would hardly show in the first layer.
     """
 
     def __init__(
@@ -103,6 +110,7 @@ class Encoder(keras.Model):
         layer_norm: bool = False,
         image_axes: str = "longest",
         sets: Mapping[str, Sequence[str]] | None = None,
+        choices: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         super().__init__()
         self.images, self.hidden_units = list(images), list(hidden_units)
@@ -113,6 +121,7 @@ class Encoder(keras.Model):
         ]
         self.sets = {mask: list(items) for mask, items in sorted((sets or {}).items())}
         self.pools = [SetEncoder(seed + 50 + 100 * index) for index in range(len(self.sets))]
+        self.choices = {name: list(sizes) for name, sizes in (choices or {}).items()}
         self.hidden = [
             dense(units, activation, seed + depth, layer_norm)
             for depth, units in enumerate(hidden_units)
@@ -123,6 +132,9 @@ class Encoder(keras.Model):
 
     def call(self, states: States) -> tf.Tensor:
         leaves = states if isinstance(states, dict) else {"observation": states}
+        for name, sizes in self.choices.items():
+            gains = np.minimum(np.sqrt(np.repeat(sizes, sizes)), _LARGEST_GAIN)
+            leaves = leaves | {name: leaves[name] * tf.cast(gains, leaves[name].dtype)}
         cnns = dict(zip(self.images, self.cnns, strict=True))
         in_sets = {name for mask, items in self.sets.items() for name in (mask, *items)}
         parts = [cnns.get(name, _flatten)(leaves[name]) for name in sorted(leaves.keys() - in_sets)]
@@ -144,6 +156,7 @@ class Encoder(keras.Model):
             "layer_norm": self.layer_norm,
             "image_axes": self.image_axes,
             "sets": {mask: list(items) for mask, items in self.sets.items()},
+            "choices": {name: list(sizes) for name, sizes in self.choices.items()},
         }
 
     @classmethod

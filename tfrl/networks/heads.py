@@ -114,17 +114,28 @@ class JointHead(GaussianHead):
 
 
 class StateDependentHead(BoxHead):
-    """A Gaussian whose standard deviation depends on the state. SAC squashes it by a tanh."""
+    """A Gaussian whose standard deviation depends on the state. SAC squashes it by a tanh.
+
+    Any choices have their logits in front.
+    """
 
     def __init__(self, action_space: gymnasium.Space, activation: str | None) -> None:
         super().__init__(action_space, activation)
-        self.units = 2 * self.actions.size
+        self.units = self.actions.width + self.actions.amounts
 
     def distribution(self, outputs: tf.Tensor, mask: tf.Tensor | None = None) -> Any:
-        mean, log_std = tf.split(outputs, 2, axis=-1)
+        choices, amounts = self.actions.choices, self.actions.amounts
+        logits, mean, log_std = tf.split(outputs, [sum(choices), amounts, amounts], axis=-1)
         if self.activation == "linear":
             mean = _with_gradient_of(mean, tf.atanh(tf.clip_by_value(mean, -0.9999, 0.9999)))
-        return distributions.Gaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))
+        gaussian = distributions.Gaussian(mean, tf.clip_by_value(log_std, -20.0, 2.0))
+        if not choices:
+            return gaussian
+        return distributions.Joint(distributions.Categorical(logits, choices, mask), gaussian)
+
+    def default_loss(self) -> keras.losses.Loss:
+        width = sum(self.actions.choices)
+        return losses.JointLogProbability(width) if width else super().default_loss()
 
 
 class DeterministicHead(BoxHead):
@@ -161,7 +172,7 @@ def make_head(
         return CategoricalHead(space)
     if head == "stochastic":
         return (JointHead if codec.mixed else GaussianHead)(space, activation, initial_log_std)
-    if head == "state_dependent" and not codec.choices:
+    if head == "state_dependent" and codec.amounts:
         return StateDependentHead(space, activation)
     if head == "deterministic" and not codec.choices:
         return DeterministicHead(space, activation)
@@ -206,7 +217,11 @@ class CategoricalValueHead(ValueHead):
                 f"got {atoms} from {low} to {high}."
             )
         super().__init__()
-        self.units, self.atoms = atoms, np.linspace(low, high, atoms, dtype=np.float32)
+        self.units, self._evenly_spaced = atoms, np.linspace(low, high, atoms, dtype=np.float32)
+
+    @property
+    def atoms(self) -> np.ndarray | tf.Tensor:
+        return self._evenly_spaced
 
     def predictions(self, outputs: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(outputs)
@@ -222,3 +237,19 @@ class CategoricalValueHead(ValueHead):
 
     def get_config(self) -> dict[str, Any]:
         return {"low": float(self.atoms[0]), "high": float(self.atoms[-1]), "atoms": self.units}
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class BoundedValueHead(CategoricalValueHead):
+    """Its atoms run from `-bound` to `bound`, a weight that grows with the returns seen."""
+
+    def __init__(self, atoms: int) -> None:
+        super().__init__(-1.0, 1.0, atoms)
+        self.bound = self.add_weight(shape=[], initializer="ones", trainable=False, name="bound")
+
+    @property
+    def atoms(self) -> tf.Tensor:
+        return self.bound.value * self._evenly_spaced
+
+    def get_config(self) -> dict[str, Any]:
+        return {"atoms": self.units}

@@ -1,18 +1,26 @@
 """Running statistics, and the steps from raw observations and rewards to a network's units."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiBinary
 
+from tfrl.batches.experience import Experience
 from tfrl.networks.network import States
-from tfrl.ops import distributions, statistics
+from tfrl.ops import distributions, returns, statistics
 from tfrl.runtime.control import merge_leading_axes
 from tfrl.spaces.leaves import is_image
 from tfrl.spaces.spaces import Observation, Spaces
+
+# An advantage beyond this many mean absolute deviations is an outlier.
+_OUTLIER = 10.0
+# With this, one outlier in a thousand steps moves a policy about as far as a trust region allows.
+_KL_WEIGHT = 0.3
+# With no discount at all, an endless sum would have no bound.
+_LARGEST_GAMMA = 0.9999
 
 
 class RunningMoments(keras.Layer):
@@ -123,26 +131,105 @@ class Preprocessor(keras.Layer):
 
 @dataclasses.dataclass(frozen=True)
 class RewardScaler:
-    """Puts rewards in the units that critics learn in. `clip` is None where that is off."""
+    """Puts rewards in the units that critics learn in."""
 
     moments: RunningMoments
+    normalizes: bool
     clip: float | None
     scale: float
 
     def __call__(self, rewards: tf.Tensor) -> tf.Tensor:
-        if self.clip is not None:
+        if self.normalizes:
             rewards = tf.math.divide_no_nan(rewards, self.moments.root_mean_square())
-            rewards = tf.clip_by_value(rewards, -self.clip, self.clip)
+            if self.clip is not None:
+                rewards = tf.clip_by_value(rewards, -self.clip, self.clip)
         return rewards * self.scale
 
     def unit(self) -> tf.Tensor | float:
         """What a critic's 1 is in the environment's rewards."""
-        return (1.0 if self.clip is None else self.moments.root_mean_square()) / self.scale
+        return (self.moments.root_mean_square() if self.normalizes else 1.0) / self.scale
 
     def prime(self, signal: tf.Tensor, valid: tf.Tensor) -> None:
-        if self.clip is not None:
+        if self.normalizes:
             self.moments.prime(signal, valid)
 
     def update(self, signal: tf.Tensor, valid: tf.Tensor) -> None:
-        if self.clip is not None:
+        if self.normalizes:
             self.moments.update(signal, valid)
+
+
+class LargestReturn(keras.Layer):
+    """The largest size of any discounted sum of rewards so far, in the environment's units."""
+
+    def __init__(self, gamma: Callable[[], tf.Tensor | float]) -> None:
+        super().__init__(name="largest_return", dtype="float32")
+        self._gamma = gamma
+        self.size = self.add_weight(shape=[], initializer="zeros", trainable=False, name="size")
+        self.built = True
+
+    @property
+    def gamma(self) -> tf.Tensor:
+        return tf.minimum(self._gamma(), _LARGEST_GAMMA)
+
+    def include(self, values: tf.Tensor) -> None:
+        self.size.assign(tf.maximum(self.size.value, tf.reduce_max(tf.abs(values))))
+
+    def follow(self, steps: Experience, before: tf.Tensor) -> tf.Tensor:
+        """Go on with the sums `before` over `steps`, [T, ...], and return where they end.
+
+        Only a termination starts a sum anew, since values bootstrap through a time limit.
+        """
+        decays = returns.discounts(steps.terminated, self.gamma)
+        sums = returns.running_sum(tf.where(steps.valid, steps.reward, 0.0), decays, before)
+        self.include(sums)
+        return sums[-1] * decays[-1]
+
+
+class AdvantageScaler(keras.Layer):
+    """Standardises each batch of advantages, and keeps rare large ones at their true weight.
+
+    By its own deviation, a batch with one huge loss would count for no more than a batch without,
+    and the policy would take a gamble that usually pays. So the variance that outliers add is
+    averaged over the last `memory` steps, and scales them all alike.
+    """
+
+    def __init__(self, memory: int) -> None:
+        super().__init__(name="advantage_scaler", dtype="float32")
+        self.memory = memory
+        self.steps, self.outlier_variance, self.outlier_share = (
+            self.add_weight(
+                shape=[], initializer="zeros", dtype="float64", trainable=False, name=name
+            )
+            for name in ("steps", "outlier_variance", "outlier_share")
+        )
+        self.built = True
+
+    def standardize(
+        self, advantages: tf.Tensor, weights: tf.Tensor, unit: tf.Tensor | float
+    ) -> tf.Tensor:
+        """`weights` average one. `unit` is an advantage of 1 in the environment's rewards."""
+        centred = advantages - statistics.mean(advantages, weights)
+        bound = _OUTLIER * statistics.mean(tf.abs(centred), weights)
+        usual = statistics.mean(tf.square(tf.minimum(tf.abs(centred), bound)), weights)
+        excess = statistics.mean(tf.nn.relu(tf.square(centred) - tf.square(bound)), weights)
+
+        # It is kept in the environment's units, since an outlier changes the critic's.
+        squared_unit = tf.square(tf.cast(unit, tf.float64))
+        steps = tf.reduce_sum(tf.cast(weights > 0, tf.float64))
+        self.steps.assign(tf.minimum(self.steps.value + steps, self.memory))
+        change = tf.cast(excess, tf.float64) * squared_unit - self.outlier_variance.value
+        self.outlier_variance.assign_add(
+            change * steps / tf.maximum(self.steps.value, steps + 1e-9)
+        )
+        outliers = tf.math.divide_no_nan(self.outlier_variance.value, squared_unit)
+        variance = tf.cast(usual, tf.float64) + outliers
+        self.outlier_share.assign(tf.math.divide_no_nan(outliers, variance))
+        return centred / (tf.cast(tf.sqrt(variance), tf.float32) + 1e-8)
+
+    def kl_weight(self) -> tf.Tensor:
+        """A penalty on a policy's move, which grows with the outliers' share of the variance.
+
+        A trust region lets every batch move the policy about as far. With this penalty the move
+        is in proportion to the advantages, so one huge loss can outweigh many small gains.
+        """
+        return _KL_WEIGHT * tf.cast(self.outlier_share.value, tf.float32)

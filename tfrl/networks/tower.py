@@ -29,8 +29,45 @@ class NormalizedDense(keras.Layer):
         return self.activation(self.normalization(self.dense(inputs)))
 
 
-def dense(units: int, activation: str, seed: int, layer_norm: bool = False) -> keras.Layer:
+class UnitNormDense(keras.Layer):
+    """Dense with each unit's weights kept at length 1, RMSNormalization, then the activation.
+
+    Free weights would grow as they learn, and the same step would turn them less and less.
+    """
+
+    def __init__(self, units: int, activation: str, seed: int) -> None:
+        super().__init__()
+        self.dense = keras.layers.Dense(
+            units,
+            kernel_initializer=_UnitColumns(seed),
+            # With no bias, the normalisation would hide how large an input is.
+            bias_initializer=keras.initializers.RandomUniform(-0.5, 0.5, seed + 50),
+            kernel_constraint=keras.constraints.UnitNorm(),
+        )
+        self.normalization = keras.layers.RMSNormalization()
+        self.activation = keras.activations.get(activation)
+
+    def build(self, _: object) -> None:
+        """The layers build themselves on the first call."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self.activation(self.normalization(self.dense(inputs)))
+
+
+class _UnitColumns(keras.initializers.RandomNormal):
+    def __init__(self, seed: int) -> None:
+        super().__init__(stddev=1.0, seed=seed)
+
+    def __call__(self, shape: Sequence[int], dtype: str | None = None) -> tf.Tensor:
+        return keras.constraints.UnitNorm()(super().__call__(shape, dtype))
+
+
+def dense(
+    units: int, activation: str, seed: int, layer_norm: bool = False, unit_norm: bool = False
+) -> keras.Layer:
     """A hidden layer, initialised as is usual in RL for its activation."""
+    if unit_norm:
+        return UnitNormDense(units, activation, seed)
     if activation == "tanh":
         initializer = keras.initializers.Orthogonal(math.sqrt(2), seed)
     else:
@@ -59,6 +96,7 @@ class Tower(keras.Layer):
         torso: keras.Layer | None = None,
         observation_keys: Sequence[str] | None = None,
         layer_norm: bool = False,
+        unit_norm: bool = False,
         output_scale: float = 1.0,
         embedding_units: int | None = None,
         seed: int = 0,
@@ -67,7 +105,7 @@ class Tower(keras.Layer):
         self.body, self.torso, self.observation_keys = body, torso, observation_keys
         self.embedding = dense(embedding_units, activation, seed + 1) if embedding_units else None
         self.hidden = [
-            dense(units, activation, seed + 2 + depth, layer_norm)
+            dense(units, activation, seed + 2 + depth, layer_norm, unit_norm)
             for depth, units in enumerate(hidden_units if torso is None else ())
         ]
         scale = output_scale**2 * (1 if activation == "tanh" else 1 / 3)

@@ -43,6 +43,7 @@ class VAE(Network):
         hidden_units: Sequence[int] = (64, 64),
         activation: str = "tanh",
         layer_norm: bool = False,
+        unit_norm: bool = False,
         latent_size: int = 8,
         prior: str = "learned",
         head: str | ActionHead = "stochastic",
@@ -57,7 +58,9 @@ class VAE(Network):
         self.latent_size, self.beta, self.learns_prior = latent_size, beta, prior == "learned"
         self.body = body
         self.head: ActionHead = make_head(head, action_space, initial_log_std)
-        tower = functools.partial(Tower, None, hidden_units, activation, layer_norm=layer_norm)
+        tower = functools.partial(
+            Tower, None, hidden_units, activation, layer_norm=layer_norm, unit_norm=unit_norm
+        )
         self.encoder = tower(2 * latent_size, seed=seed)
         self.decoder = tower(self.head.units, torso=torso, seed=seed + 100)
         self.seeds = SeedStream(seed)

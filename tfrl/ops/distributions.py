@@ -171,7 +171,7 @@ def split_action(actions: tf.Tensor, parts: int) -> tuple[tf.Tensor, tf.Tensor]:
 class Joint:
     """Choices and amounts that are drawn independently, and lie side by side in an action."""
 
-    def __init__(self, choices: Categorical, amounts: Gaussian) -> None:
+    def __init__(self, choices: Categorical, amounts: Any) -> None:
         self.choices, self.amounts = choices, amounts
 
     def parameters(self) -> tf.Tensor:

@@ -137,14 +137,6 @@ def conservative_penalty(
     return -Categorical(q_values, [q_values.shape[1]], mask).log_probability(actions)
 
 
-def soft_values(
-    q_values: tf.Tensor, log_probabilities: tf.Tensor, temperature: Scalar
-) -> tf.Tensor:
-    """SAC's objective, Q(s, a) - temperature log pi(a | s). All are [B]."""
-    q_values.shape.assert_is_compatible_with(log_probabilities.shape)
-    return q_values - temperature * log_probabilities
-
-
 def q_and_cloning_loss(
     q_values: tf.Tensor,
     actions: tf.Tensor,

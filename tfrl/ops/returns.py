@@ -46,6 +46,15 @@ def bellman_target(rewards: tf.Tensor, discounts: tf.Tensor, next_values: tf.Ten
     return tf.stop_gradient(rewards + discounts * tf.where(discounts > 0, next_values, 0.0))
 
 
+def bellman_distribution(
+    rewards: tf.Tensor, discounts: tf.Tensor, next_chances: tf.Tensor, atoms: tf.Tensor
+) -> tf.Tensor:
+    """The same for a V(s') that is each of `atoms` by `next_chances`: [...] -> [..., atoms]."""
+    values = rewards[..., None] + discounts[..., None] * atoms
+    next_chances = tf.where(discounts[..., None] > 0, next_chances, 1 / atoms.shape[0])
+    return tf.stop_gradient(project(values, next_chances, atoms))
+
+
 def advantages(
     rewards: tf.Tensor,
     values: tf.Tensor,
@@ -90,14 +99,28 @@ def monte_carlo(rewards: tf.Tensor, ended: tf.Tensor, gamma: float) -> tf.Tensor
     return discounted_sum(rewards, discounts(ended, gamma))
 
 
-def project(values: tf.Tensor, probabilities: tf.Tensor, atoms: np.ndarray) -> tf.Tensor:
+def project(
+    values: tf.Tensor, probabilities: tf.Tensor, atoms: np.ndarray | tf.Tensor
+) -> tf.Tensor:
     """Move a distribution over `values` onto evenly spaced `atoms`: [..., K] -> [..., atoms].
 
     p'_i = sum_k p_k max(0, 1 - |clip(v_k) - z_i| / spacing), so the two atoms around a value share
     its probability, and the mean is kept unless a value lies beyond the first or the last atom.
     """
     values.shape.assert_is_compatible_with(probabilities.shape)
-    last = len(atoms) - 1
+    count, last = atoms.shape[0], atoms.shape[0] - 1
     places = tf.clip_by_value((values - atoms[0]) * (last / (atoms[-1] - atoms[0])), 0, last)
-    shares = tf.nn.relu(1 - tf.abs(places[..., None] - np.arange(last + 1, dtype=np.float32)))
-    return tf.reduce_sum(probabilities[..., None] * shares, axis=-2)
+    below = tf.minimum(tf.floor(places), last - 1)
+    upper_shares = probabilities * (places - below)
+    # Adding into place takes K operations for a row, where the formula takes K for each atom.
+    leading = tf.shape(values)[:-1]
+    rows = tf.reduce_prod(leading)
+    slots = tf.cast(below, tf.int32) + count * tf.reshape(
+        tf.range(rows), tf.concat([leading, [1]], 0)
+    )
+    moved = sum(
+        tf.math.unsorted_segment_sum(shares, slots + offset, rows * count)
+        for offset, shares in enumerate((probabilities - upper_shares, upper_shares))
+    )
+    moved = tf.reshape(moved, tf.concat([leading, [count]], 0))
+    return tf.ensure_shape(moved, [*values.shape[:-1], count])

@@ -19,6 +19,7 @@ from tfrl.errors import DivergedError, InputError, TfrlError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return, obstacle
 from tfrl.forecasting.forecast import Forecast
+from tfrl.migrations.settings import with_former_values
 from tfrl.runs import video
 from tfrl.runs.best import BestAgent, save_whole
 from tfrl.runs.callbacks import (
@@ -145,7 +146,7 @@ def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     kind = agent_class(plan.algo)
     # The settings may come from a file, so they are checked before Keras sees them.
     with json_text.blaming("the run's config.json"):
-        settings = with_schedules(plan.settings)
+        settings = with_schedules(with_former_values(plan.settings, kind.config_class))
         checked = kind.config_class.from_dict(settings).to_dict()
     if earlier is not None and type(earlier) is kind:
         return with_settings(earlier, {name: checked[name] for name in settings})

@@ -78,10 +78,13 @@ def when(condition: tf.Tensor, step: Callable[[], object]) -> None:
     tf.cond(condition, taken, lambda: tf.constant(False))
 
 
-def every(interval: int, counter: tf.Tensor, step: Callable[[], tf.Tensor | None]) -> tf.Tensor:
+def every(
+    interval: int, counter: tf.Tensor, step: Callable[[], tf.Tensor | None], size: int = 0
+) -> tf.Tensor:
     """Call `step` when `counter` is a multiple of `interval`.
 
-    Returns its scalar times the interval, and zero otherwise, so that a mean over calls is right.
+    Returns its scalar, or vector of `size`, times the interval. Otherwise it returns zero, so that
+    a mean over calls is right.
     """
 
     def taken() -> tf.Tensor:
@@ -90,7 +93,8 @@ def every(interval: int, counter: tf.Tensor, step: Callable[[], tf.Tensor | None
 
     if interval == 1:
         return taken()
-    return tf.cond(tf.equal(counter % interval, 0), taken, lambda: tf.constant(0.0))
+    is_due = tf.equal(counter % interval, 0)
+    return tf.cond(is_due, taken, lambda: tf.zeros([size] if size else []))
 
 
 class Minibatches(Generic[Nest]):

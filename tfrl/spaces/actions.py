@@ -86,7 +86,7 @@ class ActionCodec:
         radius = np.concatenate([part.radius for part in self._parts if not part.discrete])
         log_radius = np.log(np.where(radius > 0, radius, 1)).astype(np.float32)
         if not isinstance(policy, distributions.Gaussian):
-            return policy.log_probability(actions) - log_radius.sum()
+            return of_choices + policy.log_probability(actions) - log_radius.sum()
         on_bound = tf.abs(actions) >= 1 - 1e-6
         stretch = tf.reduce_sum(tf.where(on_bound, 0.0, log_radius), axis=-1)
         return of_choices + policy.clipped_log_probability(actions, on_bound) - stretch

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
+from tfrl.agent.agent import Agent
+from tfrl.agent.registry import AGENTS
 from tfrl.errors import InputError
 from tfrl.migrations.sweeps import ADDED_SETTINGS, current_flags
 from tfrl.runs.plan import Plan, among, anchored
@@ -107,7 +109,8 @@ class Sweep:
         with read_versioned(path, FORMAT_VERSION) as content:
             kinds = {"algo": str, "flags": dict, "seeds": list, "total": int, "candidates": list}
             fields = {name: typed(content, name, kind) for name, kind in kinds.items()}
-            fields["flags"] = current_flags(content)
+            settings = AGENTS.get(fields["algo"], Agent).config_class
+            fields["flags"] = current_flags(content, folder, settings)
             search = {name: Axis(**axis) for name, axis in typed(content, "search", dict).items()}
             sweep = cls(
                 **fields, search=search, early_stopping=typed(content, "early_stopping", bool)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfrl.errors import InputError
 from tfrl.migrations import checkpoints as migration
+from tfrl.migrations.settings import with_former_values
 from tfrl.runtime import json_text
 from tfrl.runtime.buffer import Buffer, within
 from tfrl.runtime.json_text import typed
@@ -41,6 +42,7 @@ class Call(NamedTuple):
         log: The fingerprint of any dataset that it learns from.
         task: What is known of its environment.
         origin: Digests of what the agent started from. Two starts are alike if they share one.
+        given: The names of the settings that the program chose.
     """
 
     start: int
@@ -50,6 +52,7 @@ class Call(NamedTuple):
     log: str | None
     task: dict[str, Any] | None
     origin: list[str]
+    given: frozenset[str]
 
 
 def write(
@@ -62,6 +65,7 @@ def write(
         "configured": {k: value for k, value in settings.items() if value != call.settings[k]},
         "schedule_starts": clock.starts,
         "env_attrs_now": env_attrs,
+        "given": sorted(call.given),
     }
     with zipfile.ZipFile(path, "w") as archive:
 
@@ -99,10 +103,11 @@ class Checkpoint:
     ended: bool
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, verify: bool = True) -> Self:
+        """Without `verify` it is quick, and only the description is known to be whole."""
         try:
             with zipfile.ZipFile(path) as archive:
-                if entry := archive.testzip():
+                if entry := verify and archive.testzip():
                     raise zipfile.BadZipFile(f"{entry} fails its checksum")
             with np.load(path) as stored:
                 version, origin, epoch = map(int, stored["header"])
@@ -126,11 +131,24 @@ class Checkpoint:
         with json_text.blaming(self.path):
             return list(map(str, self.description["call"]["origin"]))
 
+    def defaults(self, config_class: Any) -> dict[str, Any]:
+        """The settings that its program did not choose. An older file does not say which."""
+        with json_text.blaming(self.path):
+            stored = with_former_values(self.description.get("settings", {}), config_class)
+            unchosen = (stored.keys() & config_class.options()) - {
+                *self.description.get("given", ())
+            }
+            return with_schedules({name: stored[name] for name in unchosen})
+
     def require_same(self, loop: Loop, call: Call, *only: str) -> None:
         """Raise unless `call` could have written it. `only` names the keys to compare, if any."""
         ours = json.loads(json.dumps(_describe(loop, call)))
         with json_text.blaming(self.path):
-            differences = _differences(self.description, ours) if self.version > 1 else ()
+            stored = self.description.get("settings", {})
+            theirs = self.description | {
+                "settings": with_former_values(stored, loop.learner.config_class)
+            }
+            differences = _differences(theirs, ours) if self.version > 1 else ()
             found = next((text for key, text in differences if not only or key in only), None)
         if found:
             raise InputError(f"{self.path} is from another run: {found}. Use another directory.")

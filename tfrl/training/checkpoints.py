@@ -17,6 +17,7 @@ from tfrl.training import checkpoint_file
 from tfrl.training.checkpoint_file import Call, Checkpoint, DamagedError
 from tfrl.training.clock import Clock
 from tfrl.training.epochs import EpochLogs, Position, check_finite
+from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop
 from tfrl.training.trainer import Trainer
@@ -64,6 +65,19 @@ class Resume(keras.callbacks.Callback):
         self.directory, self.interval, self.keep = Path(directory), interval, keep
         self._listening = contextlib.ExitStack()
 
+    def keep_defaults(self, learner: Learner) -> None:
+        """Give an agent that is not yet built the defaults that its run began with.
+
+        So a program resumes after an upgrade that has changed them.
+        """
+        earlier = [*self._finished_paths(), *reversed(self._paths())]
+        for path in [] if learner.built else earlier:
+            with contextlib.suppress(DamagedError):
+                found = Checkpoint.read(path, verify=False)
+                if found.description.get("algorithm") in (None, type(learner).__name__):
+                    learner.take_defaults(found.defaults(learner.config_class))
+                return
+
     def attach(
         self,
         trainer: Trainer,
@@ -76,7 +90,8 @@ class Resume(keras.callbacks.Callback):
         self._trainer, self._position = trainer, position
         self._signal, self._in_batch, self._leaving = 0, False, False
         start = int(trainer.learner.clock.steps)
-        self._call = Call(start, steps, *self._in_force(), log, task, trainer.origin())
+        origin, given = trainer.origin(), trainer.learner.given_settings
+        self._call = Call(start, steps, *self._in_force(), log, task, origin, given)
         if (finished := self._finished_path(start)).exists():
             self._pass_through(finished)
         elif newest := self.newest():

@@ -72,6 +72,8 @@ class EpochSchedule(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: EpochLogs | None = None) -> None:
         if epoch > self.position.epoch:
             self._skip_to(epoch)
+        if average := self.loop.learner.weight_average:
+            average.swap_out()
         # A resumed run may start in the middle of an epoch.
         self._epoch_start = int(self.loop.steps) - int(self.loop.metrics.count("steps"))
         self._epoch_steps = math.ceil((self.end - self._epoch_start) / (self.epochs - epoch))
@@ -99,6 +101,8 @@ class EpochSchedule(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: EpochLogs | None = None) -> None:
         self.loop.explain_gaps()
         check_finite(self.model, int(self.loop.steps))
+        if average := self.loop.learner.weight_average:
+            average.swap_in()
         self.loop.metrics.reset()
         self.position.epoch = epoch + 1
 

@@ -54,6 +54,8 @@ def fitting(
     if readers:
         callbacks = [_episode_reporter(trainer, readers), *callbacks]
     trainer.logs_episodes = bool(readers)
+    for resumer in resumers:
+        resumer.keep_defaults(learner)
     last_step = int(learner.clock.steps) + int(steps)
     learner.clock.check_schedules(learner.config, last_step)
     with _undone_on_refusal(learner):
@@ -90,8 +92,12 @@ def fitting(
         raise
     finally:
         learner.clock.last_step = 0
-        for resumer in resumers:
-            resumer.detach()
+        try:
+            for resumer in resumers:
+                resumer.detach()
+        finally:
+            if learner.weight_average:  # An epoch that was cut short has yet to do this.
+                learner.weight_average.swap_in()
 
 
 def _episode_reporter(

@@ -12,10 +12,11 @@ from tfrl.batches.specs import BatchSpec
 from tfrl.envs.task import Task
 from tfrl.networks.layers import named_variables
 from tfrl.networks.network import Logs, Network
-from tfrl.networks.normalizers import Preprocessor, RewardScaler
+from tfrl.networks.normalizers import LargestReturn, Preprocessor, RewardScaler
 from tfrl.networks.seeds import SeedStream
 from tfrl.runtime.buffer import Buffer, within
 from tfrl.spaces.spaces import Observation, Spaces
+from tfrl.training.averaging import WeightAverage
 from tfrl.training.clock import Clock
 from tfrl.training.evaluation import Policy
 from tfrl.training.execution import Execution
@@ -27,6 +28,8 @@ State = dict[str, keras.Variable | tf.Variable | Buffer]
 class Learner(Protocol):
     # An `AgentConfig`, with `num_envs`. Those that learn from replay have the `ReplaySettings`.
     config: Any
+    config_class: Any
+    given_settings: frozenset[str]
     built: bool
     task: Task
     spaces: Spaces
@@ -34,6 +37,8 @@ class Learner(Protocol):
     clock: Clock
     preprocessor: Preprocessor
     scale_rewards: RewardScaler
+    largest_return: LargestReturn | None
+    weight_average: WeightAverage | None
 
     @property
     def networks(self) -> dict[str, Network]: ...
@@ -57,6 +62,8 @@ class Learner(Protocol):
     def build(self, env: Spaces) -> None: ...
 
     def configure(self, **settings: Any) -> None: ...
+
+    def take_defaults(self, defaults: Mapping[str, Any]) -> None: ...
 
     def batch_spec(self) -> BatchSpec: ...
 

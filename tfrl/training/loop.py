@@ -10,6 +10,7 @@ from tfrl.errors import DivergedError
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs
 from tfrl.runtime import control
+from tfrl.runtime.buffer import within
 from tfrl.training.learner import Learner, State
 from tfrl.training.metrics import Metrics
 
@@ -44,7 +45,9 @@ class Loop(abc.ABC):
 
     @property
     def state(self) -> State:
-        return {"steps": self.steps, "metrics": self.metrics.sums}
+        average = self.learner.weight_average
+        of_average = within("weight_average", average.state) if average else {}
+        return {"steps": self.steps, "metrics": self.metrics.sums} | of_average
 
     def restart(self) -> None:  # noqa: B027
         """Start afresh whatever `state` may not hold, such as a simulator's episodes."""
@@ -120,8 +123,14 @@ class Loop(abc.ABC):
     def _is_due(self, until: tf.Tensor | int) -> tf.Tensor:
         return (self.steps < until) | tf.equal(self.metrics.count("iterations"), 0)
 
-    def _iterate_once(self, *gathered: tf.Tensor) -> list[tf.Tensor]:
+    def _iterate_and_average(self, *gathered: tf.Tensor) -> None:
+        before = tf.identity(self.steps)
         self.iterate(*gathered)
+        if average := self.learner.weight_average:
+            average.add(self.steps - before)
+
+    def _iterate_once(self, *gathered: tf.Tensor) -> list[tf.Tensor]:
+        self._iterate_and_average(*gathered)
         return [tf.stack([self.steps, tf.cast(self.metrics.is_finite(), tf.int64)])]
 
     def _iterate_until(self, until: tf.Tensor, most_iterations: tf.Tensor) -> list[tf.Tensor]:
@@ -129,7 +138,7 @@ class Loop(abc.ABC):
             return self._is_due(until) & (done < most_iterations) & self.metrics.is_finite()
 
         def iterate(done: tf.Tensor) -> list[tf.Tensor]:
-            self.iterate()
+            self._iterate_and_average()
             return [done + 1]
 
         return tf.while_loop(wanted, iterate, [tf.constant(0)], parallel_iterations=1)

@@ -222,6 +222,7 @@ class ReplayLoop(OnlineLoop):
         if self.in_graph and learner.config.updates_per_step < 1:
             # Compiled steps cost so little that callbacks are paced by the updates.
             self.steps_per_batch = round(self.steps_per_batch / learner.config.updates_per_step)
+        self._reward_sums = tf.Variable(tf.zeros([envs.num_envs]), trainable=False)
         self._goals: Goals | None = None
         self._checked_contents: object = None
         self._fuses_updates = False
@@ -236,7 +237,8 @@ class ReplayLoop(OnlineLoop):
 
     @property
     def state(self) -> State:
-        return super().state | self.replays.state
+        sums = {"reward_sums": self._reward_sums} if self.learner.largest_return else {}
+        return super().state | self.replays.state | sums
 
     def restart(self) -> None:
         super().restart()
@@ -273,6 +275,8 @@ class ReplayLoop(OnlineLoop):
             before = self._updates_owed()
             self.replay.add(rollout)
             self.update_normalizers(rollout, rollout.reward)
+            if largest := self.learner.largest_return:
+                self._reward_sums.assign(largest.follow(rollout, self._reward_sums))
             if self._goals:
                 self.update_normalizers(with_achieved_goals(rollout), rollout.reward)
             return tf.cast(self._updates_owed() - before, tf.int32)

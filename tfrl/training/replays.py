@@ -61,16 +61,16 @@ class Replays:
         config = self._learner.config
         self.require_learnable_from_log()
         if config.dataset_share:
-            self.log = self.make_log(steps)
+            self.log = self.make_log(steps, self.spec)
             return
         inside = np.flatnonzero(~np.asarray(steps.ended))[:64]
         pairs = control.take((steps.observation, steps.next_observation), inside)
         lanes = self.replay.storage.lanes if self.replay else config.num_envs
         self._replay_for(lanes, lambda: pairs).fill(steps)
 
-    def make_log(self, steps: Experience) -> LogReplay:
+    def make_log(self, steps: Experience, spec: ReplaySpec) -> LogReplay:
         self.require_learnable_from_log()
-        return LogReplay(self._learner.spaces, steps, self.spec, self._settings)
+        return LogReplay(self._learner.spaces, steps, spec, self._settings)
 
     def written(self) -> tf.Tensor:
         """The steps that count towards the warm-up."""

@@ -81,6 +81,9 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
 
 def _open_logged(learner: Learner, source: Dataset | tf.data.Dataset, replays: Replays) -> Loop:
     spec = replays.spec
+    if isinstance(spec, TransitionSpec) and getattr(learner.config, "n_step", 1) is None:
+        # Longer sums would value the log's policy, which may be far from the agent's.
+        spec = dataclasses.replace(spec, n_step=1)
     if getattr(spec, "hindsight_goals", 0):
         raise InputError(
             "`hindsight_goals` needs an environment's compute_reward. Give the dataset to "
@@ -89,7 +92,7 @@ def _open_logged(learner: Learner, source: Dataset | tf.data.Dataset, replays: R
     if isinstance(source, Dataset):
         steps = steps_of(learner, source)
         fit_normalizers(learner, steps)
-        return DatasetLoop(learner, replays.make_log(steps))
+        return DatasetLoop(learner, replays.make_log(steps, spec))
     if not isinstance(spec, TransitionSpec) or spec.n_step > 1 or spec.priority_exponent:
         raise InputError(
             "A tf.data.Dataset gives single transitions in its own order, so sequences, `n_step` "
@@ -126,6 +129,8 @@ def fit_normalizers(learner: Learner, steps: Experience) -> None:
         for moments in learner.preprocessor.moments.values():
             moments.reset()
         learner.preprocessor.update(steps.observation, steps.valid)
+    if learner.largest_return:
+        learner.largest_return.follow(steps, tf.constant(0.0))
     moments = learner.scale_rewards.moments
     old, new = float(moments.root_mean_square()), float(np.sqrt(np.mean(np.square(steps.reward))))
     is_alike = not new or old / _OTHER_SCALE < new < old * _OTHER_SCALE

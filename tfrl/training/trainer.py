@@ -109,6 +109,8 @@ class Trainer:
             raise InputError("set_env_attr is for training in an environment, not on a dataset.")
         with self.ignoring_changes():
             self.env_attributes.set(name, value, int(clock.steps), self._usable_loop, in_fit)
+        if self.learner.weight_average and not in_fit:
+            self.learner.weight_average.restart()
 
     def get_env_attr(self, name: str) -> Any:
         return self.env_attributes.get(name, int(self.learner.clock.steps), self._usable_loop)
@@ -220,6 +222,8 @@ class Trainer:
         if self.env_attributes and isinstance(loop, OnlineLoop):
             loop = self._with_attributes(loop, cast(Env, source), is_edited)
         loop.steps.assign(self.steps)
+        if self.source_is_stale and self.learner.weight_average:
+            self.learner.weight_average.restart()
         self.loop, self._source, self._source_seen = loop, source, None
         self._graphs_are_stale = self.source_is_stale = False
         self._records = []

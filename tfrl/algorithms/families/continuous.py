@@ -46,7 +46,7 @@ class ActionNoise:
 
     def next(self, previous: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
         """A standard normal draw, plus what is kept of the `previous` noise."""
-        fresh = noise.normal(seeds, self._agent.spaces.actions.size)
+        fresh = noise.normal(seeds, self._agent.spaces.actions.amounts)
         return self._kept * previous + fresh if self._kept else fresh
 
     def with_unit_variance(self, drawn: tf.Tensor) -> tf.Tensor:

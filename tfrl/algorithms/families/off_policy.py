@@ -1,6 +1,6 @@
 """The base of agents that learn from stored steps, whether from a replay or a dataset."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, cast
 
 import tensorflow as tf
 
@@ -9,16 +9,22 @@ from tfrl.agent.config import AgentConfig
 from tfrl.batches.experience import Transitions
 from tfrl.batches.specs import ReplaySettings, ReplaySpec, TransitionSpec
 from tfrl.networks.critic import Critic
+from tfrl.networks.heads import BoundedValueHead, CategoricalValueHead, ValueHead
 from tfrl.networks.network import Logs, States
+from tfrl.networks.normalizers import LargestReturn
 from tfrl.ops import returns
-from tfrl.settings import Adjustable, Option, Units
+from tfrl.settings import Adjustable, Config, Option, Units
 from tfrl.spaces.spaces import Observation
+
+_ONLINE_N_STEP = 3
+_USUAL_ATOMS, _MOST_CHOICES_WITH_ATOMS = 101, 16
+# The atoms reach this far past the largest return so far, which a better policy may exceed.
+_ROOM = 1.25
 
 
 class ReplayConfig(ReplaySettings, AgentConfig):
     hidden_units: Units = (256, 256)
     activation: str = "relu"
-    reward_clip: float = 100.0
     batch_size: Annotated[int, Option("Transitions, or sequences, in an update.", at_least=1)] = 256
 
 
@@ -28,7 +34,13 @@ class OffPolicyConfig(ReplayConfig):
         Option("How far a target network moves to its source at a time.", above=0, at_most=1),
     ] = 0.005
     n_step: Annotated[
-        int, Option("Rewards summed before the critic values the rest.", at_least=1, at_most=1000)
+        int | None,
+        Option(
+            f"Rewards summed before the critic values the rest. Unset, it is {_ONLINE_N_STEP} in "
+            "an environment and 1 on a log.",
+            at_least=1,
+            at_most=1000,
+        ),
     ] = 1
     priority_exponent: Annotated[
         float,
@@ -51,6 +63,19 @@ class OffPolicyConfig(ReplayConfig):
     ] = 0
 
 
+class DistributionSettings(Config):
+    atoms: Annotated[
+        int | None,
+        Option(
+            "A critic predicts the chances of this many returns, or at 1 the return itself. Unset, "
+            f"it is {_USUAL_ATOMS}, but 1 for more than {_MOST_CHOICES_WITH_ATOMS} choices, or "
+            "if `compile` is given a loss for it.",
+            at_least=1,
+            at_most=1001,
+        ),
+    ] = 1
+
+
 class OffPolicyAgent(Agent):
     """`train_step` gets `Transitions`. It may return "errors", one for each, to set priorities."""
 
@@ -63,27 +88,73 @@ class OffPolicyAgent(Agent):
             return TransitionSpec(config.batch_size)
         return TransitionSpec(
             config.batch_size,
-            config.n_step,
+            config.n_step or _ONLINE_N_STEP,
             config.priority_exponent,
             config.importance_exponent,
             config.hindsight_goals,
         )
 
-    def targets(self, batch: Transitions, next_values: tf.Tensor) -> tf.Tensor:
-        return returns.bellman_target(self.scale_rewards(batch.reward), batch.discount, next_values)
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        is_open = not self.built and getattr(self.config, "atoms", 1) is None
+        if is_open and "critic" in (options.get("loss") or ()):
+            self.configure(atoms=1)  # A loss is taken to be for returns, unless `atoms` is given.
+        super().compile(*arguments, **options)
 
-    def step_critic(self, states: States, batch: Transitions, next_values: tf.Tensor) -> Logs:
-        """Regress Q(s, a) on r + discount V(s'). Returns "critic_loss" and "errors"."""
-        inputs = (states, self.spaces.actions.encode(batch.action))
-        logs = self.critic.regress(inputs, self.targets(batch, next_values), batch.weight)
+    def make_value_head(self, bonus: float = 0.0) -> ValueHead | None:
+        """For the critic, by the `DistributionSettings`. A step may earn a `bonus` of this size."""
+        is_wide = sum(self.spaces.actions.choices) > _MOST_CHOICES_WITH_ATOMS
+        atoms = getattr(self.config, "atoms", 1) or (1 if is_wide else _USUAL_ATOMS)
+        if atoms == 1:
+            return None
+        self.largest_return = LargestReturn(lambda: self.current("gamma"))
+        self._largest_bonus = bonus
+        return BoundedValueHead(atoms)
+
+    def encode_for_critic(self, actions: tf.Tensor, learning: bool = False) -> tf.Tensor:
+        return self.spaces.actions.encode(actions)
+
+    def targets(
+        self, batch: Transitions, next_values: tf.Tensor, next_bonus: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """r + discount (V(s') + bonus), where V(s') is a number or the chances of the atoms."""
+        rewards = self.scale_rewards(batch.reward)
+        if next_bonus is not None:
+            rewards = returns.bellman_target(rewards, batch.discount, next_bonus)
+        if next_values.shape.rank == rewards.shape.rank:
+            return returns.bellman_target(rewards, batch.discount, next_values)
+        atoms = cast(CategoricalValueHead, self.critic.head).atoms
+        return returns.bellman_distribution(rewards, batch.discount, next_values, atoms)
+
+    def step_critic(
+        self,
+        states: States,
+        batch: Transitions,
+        next_values: tf.Tensor,
+        next_bonus: tf.Tensor | None = None,
+    ) -> Logs:
+        """Move Q(s, a) towards the `targets`. Returns "critic_loss" and "errors"."""
+        if self.largest_return:
+            self._spread_atoms(self.largest_return, batch)
+        inputs = (states, self.encode_for_critic(batch.action, learning=True))
+        targets = self.targets(batch, next_values, next_bonus)
+        logs = self.critic.regress(inputs, targets, batch.weight)
         return {"critic_loss": logs["loss"], "errors": logs["errors"]}
+
+    def _spread_atoms(self, largest: LargestReturn, batch: Transitions) -> None:
+        """So that no return falls outside them, where it would be clipped."""
+        # Hindsight's rewards were in no episode, so each is taken to go on for ever.
+        kept = tf.minimum(batch.discount, largest.gamma) if self.config.hindsight_goals else 0.0
+        largest.include(tf.where(batch.weight > 0, batch.reward / (1 - kept), 0.0))
+        size = tf.math.divide_no_nan(largest.size.value, self.scale_rewards.unit())
+        bound = tf.maximum(_ROOM * size + self._largest_bonus / (1 - largest.gamma), 1e-6)
+        cast(BoundedValueHead, self.critic.head).bound.assign(bound)
 
     def estimate_q(
         self, observation: Observation, state: tf.Tensor, actions: tf.Tensor
     ) -> tf.Tensor:
         if "critic" not in self.networks:
             return super().estimate_q(observation, state, actions)
-        return self.critic.mean((self.states(observation), self.spaces.actions.encode(actions)))
+        return self.critic.mean((self.states(observation), self.encode_for_critic(actions)))
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         if "critic" not in self.networks:

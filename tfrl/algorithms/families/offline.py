@@ -10,7 +10,6 @@ from tfrl.settings import Rate, Units
 class OfflineConfig(ReplayConfig):
     hidden_units: Units = (128, 128)
     learning_rate: Rate = 1e-3
-    reward_clip: float = 1e6
     batch_size: int = 100
 
 

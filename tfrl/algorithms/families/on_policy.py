@@ -14,6 +14,7 @@ from tfrl.networks import bodies
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Inputs, States, split_inputs
+from tfrl.networks.normalizers import AdvantageScaler
 from tfrl.networks.tower import Tower, towers_in
 from tfrl.ops import returns, statistics
 from tfrl.ops.distributions import ClosedForm
@@ -21,18 +22,34 @@ from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
 
+# With no bonus, a choice can become certain before its better alternative has shown itself.
+CHOICE_ENTROPY_WEIGHT = 0.03
+
 
 class OnPolicyConfig(ActorSettings, AgentConfig):
     num_envs: Annotated[int, Option("Environments stepped side by side.", at_least=1)] = 8
-    entropy_weight: Annotated[Adjustable, Option("The weight of an entropy bonus.", at_least=0)] = (
-        0.0
-    )
+    entropy_weight: Annotated[
+        Adjustable | None,
+        Option(
+            "The weight of an entropy bonus. Unset, it is 0, but in PPO "
+            f"{CHOICE_ENTROPY_WEIGHT} for choices.",
+            at_least=0,
+        ),
+    ] = 0.0
     initial_log_std: Annotated[
         float, Option("A Gaussian policy's first log deviation, with the bounds at -1 and 1.")
     ] = 0.0
     standardize_advantages: Annotated[
         bool, Option("Give each update's advantages zero mean and unit variance.")
     ] = True
+    outlier_memory: Annotated[
+        int,
+        Option(
+            "Steps for which a rare large advantage counts in that variance. At 0, each update "
+            "has its own, which hides rare large rewards.",
+            at_least=0,
+        ),
+    ] = 50_000
 
 
 class RolloutConfig(CriticWarmup, OnPolicyConfig):
@@ -71,6 +88,7 @@ class OnPolicyAgent(Agent):
     mixes_actions = True
     actor: Actor
     critic: Critic
+    advantage_scaler: AdvantageScaler | None = None
     _memories: Memories | None = None
 
     def batch_spec(self) -> RolloutSpec:
@@ -81,11 +99,15 @@ class OnPolicyAgent(Agent):
             self.spaces.action,
             action_activation=self.config.action_activation,
             initial_log_std=self.config.initial_log_std,
-            entropy_weight=lambda: self.current("entropy_weight"),
+            entropy_weight=self.entropy_bonus_weight,
             **self.factory.arguments("actor") | changes,
         )
         actor(self.example()[0] if example is None else example)
         return actor
+
+    def entropy_bonus_weight(self) -> tf.Tensor | float:
+        weight = self.current("entropy_weight")
+        return 0.0 if weight is None else weight
 
     def make_critic(self, example: States | None = None, **changes: Any) -> Critic:
         critic = Critic(**self.factory.arguments("critic") | changes)
@@ -103,6 +125,8 @@ class OnPolicyAgent(Agent):
 
     def _make_parts(self, spaces: Spaces) -> None:
         super()._make_parts(spaces)
+        if getattr(self.config, "standardize_advantages", False) and self.config.outlier_memory:
+            self.advantage_scaler = AdvantageScaler(self.config.outlier_memory)
         acting = set(map(id, self.actor.variables)) if "actor" in self.networks else set()
         for network in self.networks.values():
             network.learns_in_training_mode = acting.isdisjoint(map(id, network.variables))
@@ -208,7 +232,7 @@ class OnPolicyAgent(Agent):
         )
         weights = statistics.unit_mean(steps.valid)
         if self.config.standardize_advantages:
-            advantages = statistics.standardize(advantages, weights)
+            advantages = self._standardized(advantages, weights)
         inputs = self.policy_inputs(steps.observation)
         states = split_inputs(inputs)[0]
         if self._memories:
@@ -216,6 +240,11 @@ class OnPolicyAgent(Agent):
         return AdvantageBatch(
             inputs, states, steps.action, advantages, targets, weights, steps.extras
         )
+
+    def _standardized(self, advantages: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        if not self.advantage_scaler:
+            return statistics.standardize(advantages, weights)
+        return self.advantage_scaler.standardize(advantages, weights, self.scale_rewards.unit())
 
     # Learning.
 

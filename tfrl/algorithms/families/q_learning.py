@@ -8,6 +8,7 @@ from tfrl.agent.algorithm import Algorithm
 from tfrl.batches.experience import Decision
 from tfrl.errors import InputError
 from tfrl.networks.critic import Critic
+from tfrl.networks.heads import ValueHead
 from tfrl.ops import noise
 from tfrl.runtime import control
 from tfrl.settings import Adjustable, Config, Option
@@ -40,10 +41,11 @@ def require_discrete(agent: Algorithm, spaces: Spaces, instead: str | None = Non
         )
 
 
-def make_critic(agent: Algorithm) -> Critic:
+def make_critic(agent: Algorithm, head: ValueHead | None = None) -> Critic:
     """A critic with an output for each action."""
     arguments = agent.factory.arguments("critic")
-    critic = Critic(choices=agent.spaces.actions.width, dueling=agent.config.dueling, **arguments)
+    choices, dueling = agent.spaces.actions.width, agent.config.dueling
+    critic = Critic(head=head, choices=choices, dueling=dueling, **arguments)
     critic(agent.example())
     return critic
 
