@@ -23,7 +23,7 @@ from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
 
 # With no bonus, a choice can become certain before its better alternative has shown itself.
-CHOICE_ENTROPY_WEIGHT = 0.03
+CHOICE_ENTROPY_WEIGHT = 0.02
 
 
 class OnPolicyConfig(ActorSettings, AgentConfig):
