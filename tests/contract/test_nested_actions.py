@@ -60,7 +60,7 @@ def test_an_environment_gets_actions_in_its_own_structure(algo, space):
     assert space.contains(agent.act([0.5]))
 
 
-@pytest.mark.parametrize("algo", ["sac", "dqn", "iql", "bcq"])
+@pytest.mark.parametrize("algo", ["td3", "dqn", "cql", "bcq"])
 def test_an_agent_that_cannot_mix_choices_and_amounts_says_so(algo):
     with pytest.raises(tfrl.InputError, match="cannot mix choices and amounts"):
         small(algo).build(Checks())

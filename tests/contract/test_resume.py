@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import tfrl
+from tests.contract.test_mixed_masks import Shop
 from tests.processes import in_new_process
 from tests.toys import OFFLINE, Q_LEARNING, small, source
 
 # Between them they have every kind of state. `benchmarks.kills` resumes the other agents too.
-CASES = ["ppo-memory", "reinforce", "dqn", "sac", "rdpg", "bcq"]
+CASES = ["ppo-memory", "reinforce", "dqn", "sac", "sac-mixed", "rdpg", "bcq"]
 
 
 def run(algo, folder):
@@ -16,8 +17,9 @@ def run(algo, folder):
     env = tfrl.EnvConfig(
         "CartPole-v1" if algo in Q_LEARNING else "Pendulum-v1", max_episode_steps=7
     )
+    env = Shop if algo == "sac-mixed" else env
     # The replay wraps round before half-way.
-    replay = {"replay_capacity": 24} if algo in ("dqn", "sac", "rdpg") else {}
+    replay = {"replay_capacity": 24} if algo in ("dqn", "sac", "sac-mixed", "rdpg") else {}
     replay |= {"n_step": 3, "priority_exponent": 0.6} if algo == "dqn" else {}
     agent = small(algo, "xla" if algo == "dqn" else "eager", decay_steps=steps, **replay)
     history = agent.fit(

@@ -22,7 +22,7 @@ FAR = Box(1000, 1010, (3,), np.float64)
 LOPSIDED = Box(np.array([0.1, -50]), np.array([0.3, 1]), dtype=np.float64)
 RANDOM = np.random.default_rng(0)
 OBSERVATIONS = np.concatenate([RANDOM.uniform(1000, 1010, (40, 3)), RANDOM.normal(0, 1e9, (10, 3))])
-CASES = [*AGENTS, "ppo-memory", *(f"{algo}-discrete" for algo in ("a2c", "cvae", "bcq"))]
+CASES = [*AGENTS, "ppo-memory", *(f"{algo}-discrete" for algo in ("a2c", "cvae", "sac", "bcq"))]
 # Fitting is the loop's work, so one agent of each family stands for the rest.
 LOOPS = [*FAMILIES, "dqn", "bcq"]
 

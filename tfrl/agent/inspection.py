@@ -40,7 +40,7 @@ def q_values(agent: Algorithm, inputs: _Inputs, actions: ArrayLike | None) -> np
     def every_choice(seen: Observation) -> tf.Tensor:
         first = tf.zeros([len(seen["state"]), codec.size], codec.dtype)
         values = [estimate(seen, first)]
-        if len(codec.choices) != 1:
+        if len(codec.choices) != 1 or codec.amounts:
             raise InputError(f"q_values needs `actions`, since the agent acts in {codec.space}.")
         values += [estimate(seen, first + choice) for choice in range(1, codec.width)]
         return tf.stack(values, axis=1)
@@ -58,9 +58,7 @@ def log_probability(agent: Algorithm, inputs: _Inputs, actions: ArrayLike) -> np
 
 
 def _is_allowed(agent: Algorithm, seen: Observation, actions: tf.Tensor) -> tf.Tensor | bool:
-    if MASK not in seen:
-        return True
-    return tf.reduce_all(seen[MASK] | tf.equal(agent.spaces.actions.encode(actions), 0), axis=1)
+    return agent.spaces.actions.obeys(actions, seen[MASK]) if MASK in seen else True
 
 
 def _with_actions(agent: Algorithm, inputs: _Inputs, actions: ArrayLike) -> _Inputs:

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from tfrl.agent.algorithm import Algorithm
 from tfrl.batches.specs import RolloutSpec
@@ -22,7 +23,7 @@ from tfrl.spaces.spaces import Spaces
 # The settings that decide what a policy's weights mean.
 _OF_A_POLICY = (
     *("hidden_units", "trunk_units", "activation", "layer_norm", "memory_units", "cell", "form"),
-    *("unit_norm", "scale_choices", "normalize_observations", "observation_clip"),
+    *("unit_norm", "normalize_observations", "observation_clip"),
 )
 # And those that decide it for the rest of an agent of the same class.
 _OF_THE_REST = (
@@ -40,7 +41,10 @@ def inherited_settings(kind: type[Algorithm], source: Algorithm) -> dict[str, An
     # A policy that never saw some keys can go to an agent whose critic alone reads them.
     if source.config.critic_only or type(source) is kind:
         names += ("critic_only",)
-    shapes = [leaf.shape for leaf in source.spaces.single_leaves.values() if is_image(leaf)]
+    seen = source.spaces.single_leaves.values()
+    if any(isinstance(leaf, Discrete | MultiDiscrete) for leaf in seen):
+        names += ("scale_choices",)
+    shapes = [leaf.shape for leaf in seen if is_image(leaf)]
     if any(height_axis(each, "longest") != height_axis(each, "positional") for each in shapes):
         names += ("image_axes",)
     found = {name: value for name, value in vars(source.config).items() if name in names}

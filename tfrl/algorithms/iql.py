@@ -1,4 +1,4 @@
-"""Implicit Q-learning (Kostrikov et al. 2022), for continuous and discrete actions."""
+"""Implicit Q-learning (Kostrikov et al. 2022), for amounts, choices or both."""
 
 from typing import Annotated
 
@@ -55,6 +55,7 @@ class IQL(OfflineAgent):
     config_class = IQLConfig
     config: IQLConfig
     acts_by = "actor"
+    mixes_actions = True
 
     def build_networks(self) -> list[Network]:
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
@@ -64,11 +65,12 @@ class IQL(OfflineAgent):
             **self.factory.arguments("actor"),
         )
         self.actor(states)
-        choices = codec.width if len(codec.choices) == 1 else 0
+        # The critic has an output for each value of a lone choice, and reads the rest as inputs.
+        choices = codec.mask_width if len(codec.choices) == 1 else 0
         self.critic = Critic(
             members=config.critics,
             choices=choices,
-            **self.factory.arguments("critic", keep_hidden_layers=not choices),
+            **self.factory.arguments("critic", keep_hidden_layers=choices < codec.width),
         )
         self.target_critic = self.critic.make_target((states, actions))
         self.value_critic = Critic(**self.factory.arguments("value"))
@@ -85,8 +87,11 @@ class IQL(OfflineAgent):
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         """The replay must hold the action that the environment gets, as a log does."""
-        action = self.decide(observation, state, seeds).action
-        return Decision(action if self.spaces.actions.discrete else tf.clip_by_value(action, -1, 1))
+        action, codec = self.decide(observation, state, seeds).action, self.spaces.actions
+        if codec.discrete:
+            return Decision(action)
+        choices, amounts = tf.split(action, [len(codec.choices), codec.amounts], axis=-1)
+        return Decision(tf.concat([choices, tf.clip_by_value(amounts, -1, 1)], axis=-1))
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         return self.value_critic.first(self.states(observation))

@@ -16,9 +16,11 @@ from tfrl.spaces.leaves import (
     bounds,
     choices_of,
     leaves,
+    map_leaves,
     pick,
     shape_of,
 )
+from tfrl.spaces.masks import choice_places, flatten_mask
 
 
 class RowError(InputError):
@@ -45,8 +47,8 @@ class Dataset:
         terminated: [N] bool, true where nothing follows, so there is no value to bootstrap.
         truncated: [N] bool, true at the last transition of each episode that did not terminate.
             `terminated | truncated` marks every episode's end, the last row included.
-        action_masks: [N, choices] bool, true for each discrete action that was allowed. The parts
-            of a MultiDiscrete action lie side by side.
+        action_masks: [N, choices] bool, true for each choice that was allowed. The parts of an
+            action lie side by side, with a Dict's keys sorted. It may be given in a dict or tuple.
         next_action_masks: the same for `next_observations`. By default it is the next row's mask,
             and allows everything after an episode's end.
         action_probabilities: [N] float64, the chance that the logging policy gave the logged
@@ -116,25 +118,31 @@ class Dataset:
             if self.next_action_masks is not None:
                 raise InputError("`next_action_masks` needs `action_masks`")
             return
-        if not is_choice(self.action_space):
+        if not choices_of(self.action_space):
             raise InputError(f"only discrete actions can be masked, and not {self.action_space}")
         counts = np.array(choices_of(self.action_space))
-        flags = spaces.MultiBinary(int(counts.sum()))
-        masks = _checked("action_masks", self.action_masks, flags, len(self)).astype(bool)
+        masks = self._flags("action_masks")
         taken = choice_places(self.action_space, self.actions)
         if (forbidden := ~np.take_along_axis(masks, taken, axis=1).all(axis=1)).any():
             row = forbidden.argmax()
-            raise RowError("action_masks", row, f"it forbids the action taken, {self.actions[row]}")
+            action = map_leaves(lambda part: part[row].tolist(), self.action_space, self.actions)
+            raise RowError("action_masks", row, f"it forbids the action taken, {action}")
         if self.next_action_masks is None:
             following = np.roll(masks, -1, axis=0) | ends[:, None]
         else:
-            following = _checked("next_action_masks", self.next_action_masks, flags, len(self)) == 1
+            following = self._flags("next_action_masks")
         stuck = ~np.logical_or.reduceat(following, np.cumsum(counts) - counts, axis=1).all(axis=1)
         if (stuck & ~ends).any():
             raise RowError("next_action_masks", (stuck & ~ends).argmax(), "it allows nothing")
         following[stuck] = True  # A finished game allows nothing, but a maximum needs an action.
         object.__setattr__(self, "action_masks", masks)
         object.__setattr__(self, "next_action_masks", following)
+
+    def _flags(self, field: str) -> np.ndarray:
+        given, space = getattr(self, field), self.action_space
+        if isinstance(given, Mapping | tuple):
+            given = flatten_mask(space, given, (len(self),), is_sorted=True, name=field)
+        return _checked(field, given, spaces.MultiBinary(sum(choices_of(space))), len(self)) == 1
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -166,13 +174,14 @@ class Dataset:
         return "\n".join(f"{label + ':':<14}{value}" for label, value in facts if value)
 
     def _label_lines(self) -> list[str]:
-        named = {
-            ".".join(map(str, keys)) or "observation": leaf
-            for keys, leaf in leaves(self.observation_space).items()
-        }
+        named = [
+            (".".join(map(str, keys)) or role, leaf)
+            for role in ("action", "observation")
+            for keys, leaf in leaves(getattr(self, f"{role}_space")).items()
+        ]
         return [
             f"{name}: " + abbreviate([f"{i}={label!r}" for i, label in enumerate(labels)])
-            for name, leaf in [("action", self.action_space), *named.items()]
+            for name, leaf in named
             for labels in labels_by_part(leaf)
         ]
 
@@ -184,17 +193,6 @@ def check_probabilities(name: str, chances: np.ndarray, space: spaces.Space) -> 
     if (wrong := ~((chances > 0) & (chances <= largest))).any():
         problem = f"{chances[wrong][0]:g} cannot be the probability of an action that was taken"
         raise RowError(name, wrong.argmax(), problem)
-
-
-def is_choice(space: spaces.Space) -> bool:
-    """Whether actions are discrete and not nested, so that they can be masked."""
-    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
-
-
-def choice_places(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
-    """[N, parts]: where each part of an action lies among all the choices, as in a mask."""
-    counts, low = choices_of(space), np.ravel(bounds(leaves(space)[()])[0])
-    return actions.reshape(len(actions), -1).astype(np.int64) - low + np.cumsum(counts) - counts
 
 
 def any_in_row(flags: np.ndarray) -> np.ndarray:

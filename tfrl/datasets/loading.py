@@ -13,7 +13,7 @@ import pandas as pd
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.formats import files, minari, records
 from tfrl.datasets.table.roles import is_wanted, parse_columns
-from tfrl.datasets.table.spaces import AGENT, ActionRange, LoadOptions
+from tfrl.datasets.table.spaces import AGENT, LABELS, ActionRange, LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.datasets.table.transitions import load_table
 from tfrl.envs.config import time_limit_of
@@ -21,7 +21,8 @@ from tfrl.envs.layers import action_space_of
 from tfrl.envs.making import Env, as_config, is_live, spaces_of
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
-from tfrl.spaces.leaves import leaves
+from tfrl.spaces.leaves import leaves, with_leaf
+from tfrl.spaces.masks import choice_leaves
 from tfrl.spaces.spaces import Spaces
 
 
@@ -50,7 +51,8 @@ def load_dataset(
             or an agent's `spaces`.
         max_episode_steps: the log's time limit, which tells a termination from a time-out where
             no column does. It overrides the environment's.
-        action_type: "discrete" or "continuous", where the file cannot tell.
+        action_type: "discrete", "continuous" or "mixed", where the file cannot tell. Of mixed
+            actions, the columns of text or of a few whole numbers are the choices.
         action_range: (low, high), each a number or one for each dimension. The default is the
             lowest and highest logged action.
         action_labels: the names of actions 0, 1, ..., as a list or as "left,right". The default
@@ -121,9 +123,11 @@ def _with_labels(options: LoadOptions, given: str | Sequence[str]) -> LoadOption
         raise InputError(f"`action_labels` must name each action once, not {given!r}")
     space = LabelledDiscrete(labels)
     if options.action_space is None:
-        return dataclasses.replace(options, action_space=space, source="`action_labels`")
-    if space != options.action_space:
+        return dataclasses.replace(options, action_space=space, source=LABELS)
+    choices = choice_leaves(options.action_space)
+    if list(choices.values()) != [space]:
         raise InputError(
             f"`action_labels` gives {space}, but {options.source} gives {options.action_space}"
         )
-    return dataclasses.replace(options, action_space=space)
+    (path,) = choices
+    return dataclasses.replace(options, action_space=with_leaf(options.action_space, path, space))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from tfrl.datasets.dataset import Dataset, abbreviate, choice_places, outside
+from tfrl.datasets.dataset import Dataset, abbreviate, outside
 from tfrl.datasets.names import meaning, places_of
 from tfrl.errors import InputError, argument
 from tfrl.spaces.comparison import same_units
@@ -24,6 +24,7 @@ from tfrl.spaces.leaves import (
     pick,
     written,
 )
+from tfrl.spaces.masks import choice_leaves, choice_places, mask_spans
 from tfrl.spaces.spaces import Spaces
 
 # A second log of one plant passes the first one's range a little. This is the mean excess that
@@ -96,6 +97,12 @@ def check_batch(batch: Mapping[str, Nested], spaces: Spaces) -> None:
             _require_held(what, values, leaf)
             if role == "action":
                 require_near_bounds(values, leaf)
+    width = spaces.actions.mask_width
+    if spaces.given.masked and (shape := batch["action_masks"].shape[1:]) != (width,):
+        raise InputError(
+            f"The stream's masks have the shape {shape}, but {spaces.action} has {width} choices. "
+            "If the stream does not show them all, call `build` with the spaces first."
+        )
     if not np.isfinite(batch["rewards"]).all():
         raise InputError("The stream holds a reward that is not finite.")
 
@@ -143,6 +150,7 @@ def _part(
     refusal = InputError(f"The agent acts in {mine}, not {other}.")
     if isinstance(mine, Box) != isinstance(other, Box) or mine.shape != other.shape:
         raise refusal
+    order = order if mine.shape else None
     actions = actions if order is None else actions[:, order]
     if not (isinstance(mine, Box) and isinstance(other, Box)):
         labels = labels_by_part(other)
@@ -162,6 +170,19 @@ def _part(
 
 def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | None) -> np.ndarray:
     """The log's masks with a column for each of our choices. One that it lacks is forbidden."""
+    triples = zip(
+        mask_spans(theirs).values(),
+        choice_leaves(ours).values(),
+        choice_leaves(theirs).values(),
+        strict=True,
+    )
+    return np.hstack([_part_masks(masks[:, at], mine, other, order) for at, mine, other in triples])
+
+
+def _part_masks(
+    masks: np.ndarray, ours: LeafSpace, theirs: LeafSpace, order: list[int] | None
+) -> np.ndarray:
+    order = order if ours.shape else None
     by_label = bool(labels_by_part(ours) and labels_by_part(theirs))
     parts = np.split(masks, np.cumsum(choices_of(theirs))[:-1], axis=1)
     mine, others = (_choice_names(space, by_label) for space in (ours, theirs))
@@ -172,10 +193,10 @@ def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | Non
     return np.stack(columns, axis=1)
 
 
-def _choice_names(space: Space, by_label: bool) -> list[Sequence[str | int]]:
+def _choice_names(space: LeafSpace, by_label: bool) -> list[Sequence[str | int]]:
     if by_label:
         return [[label.casefold() for label in part] for part in labels_by_part(space)]
-    low, high = map(np.ravel, bounds(leaves(space)[()]))
+    low, high = map(np.ravel, bounds(space))
     return [range(first, last + 1) for first, last in zip(low, high, strict=True)]
 
 

@@ -26,6 +26,8 @@ def rows_of(stream: tf.data.Dataset) -> tf.data.Dataset:
     masks = [field for field in MASK_FIELDS if field in spec]
     if len(masks) == 1:
         raise InputError(f"Masks need both of the keys {list(MASK_FIELDS)}, not just {masks}.")
+    if not all(isinstance(spec[field], tf.TensorSpec) for field in masks):
+        raise InputError("A stream's mask is one tensor, with the parts' choices side by side.")
     stream = stream.map(lambda row: {field: row[field] for field in (*LOGGED_FIELDS, *masks)})
     return stream.unbatch() if spec["rewards"].shape.rank else stream
 
@@ -46,7 +48,10 @@ def preview(rows: tf.data.Dataset) -> dict[str, Any]:
 
 def infer_spaces(batch: dict[str, Any]) -> Spaces:
     """Whole-number dtypes [B] mean discrete actions. Otherwise the bounds are the data's range."""
-    masks = batch.get("action_masks")
+    masks, parts = batch.get("action_masks"), tf.nest.flatten(batch["actions"])
+    choices = [part for part in parts if part.ndim == 1 and part.dtype.kind in "iu"] or parts
+    # A lone choice's mask also counts the actions that were never taken.
+    counted = choices[0] if masks is not None and len(choices) == 1 else None
 
     def observed(values: np.ndarray) -> Space:
         if values.dtype == np.uint8:
@@ -55,8 +60,8 @@ def infer_spaces(batch: dict[str, Any]) -> Spaces:
 
     def acted(values: np.ndarray) -> Space:
         low, high = values.min(axis=0), values.max(axis=0)
-        if values.ndim == 1 and masks is not None:
-            return Discrete(masks.shape[1])
+        if values.ndim == 1 and values is counted:
+            return Discrete(batch["action_masks"].shape[1])
         if values.ndim == 1 and np.issubdtype(values.dtype, np.integer):
             return Discrete(high - low + 1, start=low)
         return Box(np.array(low, np.float32), np.array(high, np.float32), low.shape)

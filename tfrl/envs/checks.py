@@ -11,6 +11,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
 from tfrl.errors import InputError
+from tfrl.spaces.actions import ActionCodec
 from tfrl.spaces.leaves import (
     MASK,
     KeyPath,
@@ -22,6 +23,7 @@ from tfrl.spaces.leaves import (
     shape_of,
     written,
 )
+from tfrl.spaces.masks import flatten_mask
 
 _OLD_API = (
     "That is the old Gym API. In Gymnasium's, reset(seed=None, options=None) returns "
@@ -166,12 +168,10 @@ class ValueChecks:
         warnings.warn(f"{fault}, which is outside its space's bounds.", stacklevel=1)
 
 
-def flat_mask(given: Nested, width: int, index: int) -> np.ndarray:
-    """One environment's mask as a row. It may come as a mask for each part of the action."""
-    in_parts = isinstance(given, tuple | list) and len(given) and np.ndim(given[0])
-    flat = np.concatenate([np.ravel(part) for part in given]) if in_parts else np.ravel(given)
-    if flat.size != width:
-        raise InputError(f"Expected {width} values in {MASK}, got {flat.size}.")
+def flat_mask(given: Nested, actions: ActionCodec, index: int) -> np.ndarray:
+    """One environment's mask as a row. It may come in the action's own structure."""
+    is_row = type(given) is np.ndarray and given.shape == (actions.mask_width,)
+    flat = given if is_row and not actions.nested else flatten_mask(actions.space, given)
     if flat.dtype != bool and not ((flat == 0) | (flat == 1)).all():
         raise InputError(
             f"Environment {index} gave {_shown(flat)} as its {MASK}, which must hold 1 for each "

@@ -37,9 +37,10 @@ class Comparison(NamedTuple):
         return float(self.steps.reward.min(initial=0)), float(self.steps.reward.max(initial=0))
 
     def action_gap(self) -> float:
-        """The share of discrete actions that differ, or the mean gap as a share of the range."""
+        """The mean over an action's parts: whether a choice differs, or a share of a range."""
         gaps = np.abs(self.chosen - self.steps.action)
-        return float(np.mean(gaps > 0 if self.spaces.actions.discrete else gaps / 2))
+        is_choice = np.arange(gaps.shape[1]) < len(self.spaces.actions.choices)
+        return float(np.mean(np.where(is_choice, gaps > 0, gaps / 2)))
 
 
 def compare(agent: Agent, dataset: Dataset, gamma: float, sample: bool) -> Comparison:
@@ -51,14 +52,14 @@ def compare(agent: Agent, dataset: Dataset, gamma: float, sample: bool) -> Compa
 
     def choices(observation: Observation, seeds: np.ndarray) -> np.ndarray:
         outputs = in_slices(policy, {**observation, "seed": seeds}, _ROWS_AT_ONCE)
-        return spaces.actions.from_env(outputs["action"]).numpy()
+        return spaces.actions.from_env(spaces.actions.unflatten(outputs)).numpy()
 
     # A sample at one row's next observation is the sample at the next row's own.
     seeds = np.random.default_rng(0).integers(2**63, size=len(dataset) + 1)
     chosen = choices(steps.observation, seeds[:-1])
     next_chosen = choices(steps.next_observation, seeds[1:])
     if dataset.action_masks is not None and MASK not in steps.observation:
-        forbidden = (spaces.actions.encode(chosen).numpy() > dataset.action_masks).any(axis=1)
+        forbidden = ~spaces.actions.obeys(chosen, dataset.action_masks).numpy()
         if forbidden.any():
             raise InputError(
                 f"The agent takes no action mask, and at {forbidden.mean():.0%} of the log's steps "

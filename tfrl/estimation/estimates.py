@@ -44,8 +44,6 @@ def obstacle(agent: Agent, dataset: Dataset) -> str | None:
     """Why no estimate can be made at all, if so."""
     if not dataset.has_rewards:
         return "The log has no rewards, so it cannot say what a policy would earn."
-    if agent.spaces.actions.nested:
-        return "An estimate from a log needs actions that are not a Dict or a Tuple."
     if agent.state_size:
         return "An estimate from a log needs a policy without memory."
     return None

@@ -19,8 +19,9 @@ def unsupported_share(comparison: Comparison) -> float:
     """The share of logged states where nothing like the policy's action was logged nearby.
 
     A continuous action is alike if it is as near to a neighbour's as 99% of the logged ones are.
+    Beside choices, only the neighbours that made the same choices count.
     """
-    steps = comparison.steps
+    steps, choices = comparison.steps, len(comparison.spaces.actions.choices)
     size = _states(comparison, np.arange(1)).size
     order = np.random.default_rng(0).permutation(len(steps.action))
     rows = order[: min(_MOST_ROWS, max(_MOST_NUMBERS // size, 2))]
@@ -38,9 +39,10 @@ def unsupported_share(comparison: Comparison) -> float:
         if comparison.spaces.actions.discrete:
             policy_gaps.append(not (actions[near] == chosen[row]).any(axis=0).all())
             continue
-        policy_gaps.append(_nearest(actions[near], chosen[row]))
+        policy_gaps.append(_nearest(actions[near], chosen[row], choices))
         near[row] = False
-        logged_gaps.append(_nearest(actions[near], actions[row]))
+        if math.isfinite(gap := _nearest(actions[near], actions[row], choices)):
+            logged_gaps.append(gap)
     usual = np.quantile(logged_gaps, 0.99) if logged_gaps else 0
     return float(np.mean(np.array(policy_gaps) > max(usual, _NEAR)))
 
@@ -51,5 +53,7 @@ def _states(comparison: Comparison, rows: np.ndarray) -> np.ndarray:
     return np.hstack([np.reshape(leaf, [len(rows), -1]) for leaf in leaves])
 
 
-def _nearest(actions: np.ndarray, action: np.ndarray) -> float:
-    return math.sqrt(np.square(actions - action).mean(axis=1).min(initial=4))
+def _nearest(actions: np.ndarray, action: np.ndarray, choices: int) -> float:
+    """The first `choices` columns must be equal, and the distance is that of the others."""
+    gaps = (actions - action)[(actions == action)[:, :choices].all(axis=1), choices:]
+    return math.sqrt(np.square(gaps).mean(axis=1).min(initial=np.inf))

@@ -22,8 +22,8 @@ class Actor(Network):
     advantages. For a Box it outputs the mean beside the log standard deviation, with the bounds
     at -1 and 1, and its targets are the actions with their advantages as a last column.
 
-    Its input is `states`, or `(states, extra)`: an action mask for discrete actions, and a further
-    input that joins after the body for continuous ones.
+    Its input is `states`, or `(states, extra)`: an action mask if the action has choices, and
+    otherwise a further input that joins after the body.
 
     Args:
         action_space: The Gymnasium space to act in.
@@ -79,7 +79,7 @@ class Actor(Network):
     def distribution(self, inputs: Inputs, training: bool = False) -> Any:
         """One of `tfrl.distributions`, as the head and the action space decide."""
         states, extra = split_inputs(inputs)
-        mask, joined = (extra, None) if self.head.actions.discrete else (None, extra)
+        mask, joined = (extra, None) if self.head.actions.choices else (None, extra)
         return self.head.distribution(self.tower(states, joined, training=training), mask)
 
     def distribution_of(self, features: tf.Tensor, mask: tf.Tensor | None = None) -> Any:

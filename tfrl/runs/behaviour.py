@@ -4,30 +4,32 @@ import math
 import statistics
 
 import numpy as np
+from gymnasium.spaces import Box
 
-from tfrl.datasets.dataset import choice_places
-from tfrl.spaces.leaves import bounds
+from tfrl.spaces.leaves import Nested, bounds
+from tfrl.spaces.masks import choice_places
 from tfrl.spaces.spaces import MASK, Observation, Spaces
 
 
 def uniform_probability(spaces: Spaces, observation: Observation) -> float:
-    """Of any allowed action, or the density of a Box, when they are drawn uniformly."""
-    if spaces.actions.discrete:
-        parts = np.split(_allowed(spaces, observation), np.cumsum(spaces.actions.choices)[:-1])
-        return 1 / math.prod(int(part.sum()) for part in parts)
-    widths = _widths(spaces)
-    return math.nan if widths is None else float(1 / widths[widths > 0].prod())
+    """Of any allowed choices, times the density of any amounts, when all are drawn uniformly."""
+    if (widths := _widths(spaces)) is None:
+        return math.nan
+    parts = np.split(_allowed(spaces, observation), np.cumsum(spaces.actions.choices))[:-1]
+    return float(1 / (math.prod(int(part.sum()) for part in parts) * widths[widths > 0].prod()))
 
 
 def probability(
     spaces: Spaces,
     observation: Observation,
     outputs: dict[str, np.ndarray],
-    action: np.ndarray,
+    action: Nested,
     noise: float,
     samples: bool,
 ) -> float:
     """Of `action`, after the policy gave `outputs` and `noise` was added; NaN if it is unknown."""
+    if spaces.actions.nested and spaces.actions.discrete and not samples:
+        return 1.0
     if spaces.actions.nested or not spaces.actions.discrete:
         if samples and not noise:
             return float(np.exp(np.float64(outputs.get("log_probability", [np.nan])[0])))
@@ -46,15 +48,16 @@ def probability(
 
 
 def _allowed(spaces: Spaces, observation: Observation) -> np.ndarray:
-    return observation[MASK][0] if MASK in observation else np.ones(spaces.actions.width, bool)
+    width = spaces.actions.mask_width
+    return observation[MASK][0] if MASK in observation else np.ones(width, bool)
 
 
 def _widths(spaces: Spaces) -> np.ndarray | None:
-    """Of a Box of floats. One of integers has no density."""
-    if spaces.actions.nested:
+    """Of each amount. A Box of integers has no density."""
+    boxes = [leaf for leaf in spaces.actions.leaves.values() if isinstance(leaf, Box)]
+    if any(box.low.dtype.kind != "f" for box in boxes):
         return None
-    low, high = bounds(spaces.actions.space)
-    return np.ravel(high.astype(np.float64) - low) if low.dtype.kind == "f" else None
+    return np.concatenate([[], *(np.ravel(box.high.astype(np.float64) - box.low) for box in boxes)])
 
 
 def _noisy_density(spaces: Spaces, centre: np.ndarray, action: np.ndarray, noise: float) -> float:

@@ -8,11 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.batches.experience import bytes_of, experience_specs, require_memory
-from tfrl.datasets.dataset import Dataset, choice_places
+from tfrl.datasets.dataset import Dataset
 from tfrl.envs.making import Env, open_bridge
 from tfrl.errors import InputError
 from tfrl.runs import behaviour
 from tfrl.runtime import devices
+from tfrl.spaces.leaves import Nested
+from tfrl.spaces.masks import choice_places, sampling_mask
 from tfrl.spaces.spaces import MASK, Spaces
 from tfrl.training.evaluation import Player, Policy
 
@@ -27,9 +29,7 @@ class RandomPolicy:
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         space, mask, codec = self._spaces.action, None, self._spaces.actions
         if MASK in inputs and inputs[MASK].any():
-            ends = np.cumsum(self._spaces.actions.choices)[:-1]
-            parts = tuple(np.split(inputs[MASK][0].astype(np.int8), ends))
-            mask = parts if space.shape else parts[0]
+            mask = sampling_mask(space, inputs[MASK][0])
         return {k: np.asarray(part)[None] for k, part in codec.flatten(space.sample(mask)).items()}
 
 
@@ -104,7 +104,7 @@ def collect(
     )
 
 
-def _obeys(policy: Policy | None, spaces: Spaces, masks: np.ndarray, actions: np.ndarray) -> bool:
+def _obeys(policy: Policy | None, spaces: Spaces, masks: np.ndarray, actions: Nested) -> bool:
     if policy is None or MASK in policy.inputs:
         return True
     allowed = np.take_along_axis(masks, choice_places(spaces.action, actions), axis=1)

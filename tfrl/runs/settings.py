@@ -89,7 +89,9 @@ class DatasetSettings(EnvSettings):
     ] = None
     action_type: Annotated[
         str | None,
-        Option("Where the file cannot tell the two apart.", choices=("discrete", "continuous")),
+        Option(
+            "Where the file cannot tell them apart.", choices=("discrete", "continuous", "mixed")
+        ),
     ] = None
     action_range: Annotated[
         str | None, Option("Continuous actions' bounds, as LOW,HIGH, or LOW,HIGH,... for each.")

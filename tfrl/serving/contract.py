@@ -69,7 +69,8 @@ def trace(
 
 
 def sample_logged(agent: Servable, inputs: Tensors) -> Tensors:
-    policy, codec = agent.distribution(inputs, inputs.get("state")), agent.spaces.actions
+    seen, codec = agent.spaces.with_mask(inputs), agent.spaces.actions
+    policy = agent.distribution(seen, inputs.get("state"))
     outputs = agent.serve(inputs)
     # The client's action may have been clipped or rounded, and the probability is of that one.
     logs = codec.log_probability(policy, codec.from_env(codec.unflatten(outputs)))

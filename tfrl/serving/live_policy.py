@@ -15,6 +15,7 @@ from tfrl.runtime.direct_call import DirectCall
 from tfrl.serving import checks, contract
 from tfrl.serving.signatures import in_slices
 from tfrl.spaces.leaves import Nested
+from tfrl.spaces.masks import flatten_mask
 from tfrl.spaces.sequences import pad, pad_batch
 from tfrl.spaces.spaces import MASK, Spaces
 
@@ -82,7 +83,7 @@ class Controller:
         self,
         observations: Nested,
         state: ArrayLike | None,
-        mask: ArrayLike | None,
+        mask: Nested,
         for_critic: bool = True,
     ) -> dict[str, np.ndarray]:
         """A checked batch, with all that the critic reads or else with what the policy does."""
@@ -98,7 +99,7 @@ class Controller:
         return {name: np.asarray(values, dtypes[name]) for name, values in inputs.items()}
 
     def predict(
-        self, observations: Nested, state: ArrayLike | None, mask: ArrayLike | None, batch_size: int
+        self, observations: Nested, state: ArrayLike | None, mask: Nested, batch_size: int
     ) -> Any:
         inputs = self.inputs(observations, state, mask, for_critic=False)
         is_full = "state" in inputs and inputs["state"].shape[1] > self._agent.state_size
@@ -107,11 +108,11 @@ class Controller:
         actions = self._agent.spaces.actions.unflatten(outputs)
         return (actions, outputs["state"]) if "state" in inputs else actions
 
-    def act(self, observation: Nested, mask: ArrayLike | None, sample: bool) -> Any:
+    def act(self, observation: Nested, mask: Nested, sample: bool) -> Any:
         policy, spaces = self.policy(sample), self._agent.spaces.acting
         row = {name: leaf[None] for name, leaf in _leaves(spaces, observation, False).items()}
-        mask = None if mask is None else np.asarray(mask)[None]
-        inputs = self._inputs(spaces, row, self._state, mask, self._agent.state_size)
+        masks = None if mask is None else [mask]
+        inputs = self._inputs(spaces, row, self._state, masks, self._agent.state_size)
         if sample:
             inputs["seed"] = self._random.integers(2**63, size=1)
         outputs = policy(inputs)
@@ -126,7 +127,7 @@ class Controller:
         spaces: Spaces,
         inputs: dict[str, np.ndarray],
         state: ArrayLike | None,
-        mask: ArrayLike | None,
+        mask: Nested,
         state_size: int,
     ) -> dict[str, np.ndarray]:
         """The state is `state_size` wide, or else is the policy's own, as an export gives it."""
@@ -134,9 +135,11 @@ class Controller:
         shapes = {name: space.shape for name, space in spaces.leaves.items()}
         if state is not None and np.shape(state)[1:] == (self._agent.state_size,):
             state_size = self._agent.state_size
+        if mask is not None and spaces.masked and rows:
+            mask = _masks(spaces, mask, rows)
         for name, given, width, default in (
             ("state", state, state_size, 0),
-            (MASK, mask, spaces.given.masked * spaces.actions.width, 1),
+            (MASK, mask, spaces.given.masked * spaces.actions.mask_width, 1),
         ):
             if width:
                 inputs[name] = (
@@ -156,6 +159,13 @@ class Controller:
         if mask is not None and not np.array_equal(np.asarray(mask, bool), seen[MASK] != 0):
             raise InputError(f'This agent obeys observation["{MASK}"], so put the mask there.')
         return inputs
+
+
+def _masks(spaces: Spaces, given: Nested, rows: tuple[int, ...]) -> np.ndarray:
+    """A batch of masks is nested as a batch of actions is, or else is a list of masks."""
+    if isinstance(given, list):
+        return np.array([flatten_mask(spaces.action, each, is_sorted=True) for each in given])
+    return flatten_mask(spaces.action, given, rows, is_sorted=True)
 
 
 def _leaves(spaces: Spaces, given: Nested, is_batch: bool) -> dict[str, np.ndarray]:

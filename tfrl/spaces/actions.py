@@ -28,7 +28,8 @@ class ActionCodec:
     In the environment's units an action is a nest of parts, as an observation is. A policy's
     action is one tensor, [B, size]: every part's choices counted from zero, and then every part's
     amounts with the bounds at -1 and 1. It is int64 if there are only choices, and else float32.
-    `width` is the length of its encoding as a network's input.
+    `width` is the length of its encoding as a network's input, whose first `mask_width` columns
+    are the choices.
     """
 
     def __init__(self, space: Any) -> None:
@@ -43,7 +44,8 @@ class ActionCodec:
         self.choices = choices_of(space)
         self.size = sum(part.size for part in self._parts)
         self.amounts = self.size - len(self.choices)
-        self.width = sum(self.choices) + self.amounts
+        self.mask_width = sum(self.choices)
+        self.width = self.mask_width + self.amounts
         self.discrete, self.mixed = not self.amounts, bool(self.amounts and self.choices)
         self.dtype = tf.int64 if self.discrete else tf.float32
 
@@ -74,6 +76,10 @@ class ActionCodec:
             return distributions.one_hot(actions, self.choices) if self.discrete else actions
         choices, amounts = distributions.split_action(actions, len(self.choices))
         return tf.concat([distributions.one_hot(choices, self.choices), amounts], axis=-1)
+
+    def obeys(self, actions: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """[B]: whether `mask` allows every choice of a policy's `actions`."""
+        return tf.reduce_all(mask | (self.encode(actions)[:, : self.mask_width] == 0), axis=1)
 
     def log_probability(self, policy: distributions.Distribution, actions: tf.Tensor) -> tf.Tensor:
         """For a policy's `actions`, what `policy` gives them once `to_env` has been applied."""

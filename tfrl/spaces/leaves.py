@@ -101,6 +101,15 @@ def assemble(space: Space, arrays: Iterable[np.ndarray]) -> Nested:
     return next(remaining)
 
 
+def with_leaf(space: Space, path: KeyPath, leaf: Space) -> Space:
+    """`space`, with `leaf` in the place of the one at `path`."""
+    if not isinstance(space, Dict | Tuple):
+        return leaf
+    pairs = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+    parts = [(k, with_leaf(part, path[1:], leaf) if k == path[0] else part) for k, part in pairs]
+    return Dict(parts) if isinstance(space, Dict) else Tuple(part for _, part in parts)
+
+
 def map_leaves(function: Callable[..., np.ndarray], space: Space, *values: Nested) -> Nested:
     return assemble(
         space, (function(*(pick(value, path) for value in values)) for path in leaves(space))

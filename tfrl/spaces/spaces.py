@@ -16,6 +16,7 @@ from tfrl.spaces.actions import ActionCodec
 from tfrl.spaces.codec import space_from_config, space_to_config
 from tfrl.spaces.comparison import holds, same_actions
 from tfrl.spaces.leaves import MASK, KeyPath, Nested, assemble, input_name, leaves, pick
+from tfrl.spaces.masks import mask_spans, require_sorted_keys
 from tfrl.spaces.sequences import ITEM_MASK, ITEMS, PaddedSequence, sequences_in
 
 # Raw observations, and the action mask if there is one, under the SavedModel's input names.
@@ -44,7 +45,7 @@ class Spaces:
             raise InputError(f"Two observation keys give the same input name, among {paths}.")
         if not paths:
             raise InputError("The observation space is empty.")
-        if self.masked and (self.actions.nested or not self.actions.discrete):
+        if self.masked and not self.actions.choices:
             raise InputError(f"Only discrete actions can be masked, and not {self.action}.")
 
     @functools.cached_property
@@ -115,15 +116,33 @@ class Spaces:
 
     @functools.cached_property
     def mask_leaves(self) -> list[str]:
-        """The leaves under the observation's key for a mask, if actions are discrete."""
+        """The leaves under the observation's key for a mask, if actions have choices."""
         paths = [path for path in leaves(self.observation) if path[:1] == (MASK,)]
         return list(map(input_name, paths)) if paths and self.actions.choices else []
 
     @functools.cached_property
-    def _mask_frames(self) -> int:
-        """How many masks that key holds, which is more than one in a stack of frames."""
-        shapes = [self.leaves[name].shape for name in self.mask_leaves]
-        size, width = sum(map(math.prod, shapes)), self.actions.width
+    def _mask_sources(self) -> list[tuple[list[str], int]]:
+        """For each stretch of the mask, the leaves that fill it, if any do, and its width."""
+        paths = [path[1:] for path in leaves(self.observation) if path[:1] == (MASK,)]
+        named = dict(zip(self.mask_leaves, paths, strict=True))
+        sources = [
+            ([k for k, path in named.items() if path[: len(at)] == at], span.stop - span.start)
+            for at, span in mask_spans(self.action).items()
+        ]
+        if sum(len(names) for names, _ in sources) == len(named):
+            return sources
+        if isinstance(keyed := self._by_key[MASK][1], Dict):
+            raise InputError(
+                f'observation["{MASK}"] has the keys {list(keyed)}, which are not those of the '
+                f"choices in {self.action}. If it is no mask, give the key another name."
+            )
+        require_sorted_keys(self.action, f'observation["{MASK}"]')
+        return [(self.mask_leaves, self.actions.mask_width)]
+
+    def _mask_frames(self, names: list[str], width: int) -> int:
+        """How many masks these leaves hold, which is more than one in a stack of frames."""
+        shapes = [self.leaves[name].shape for name in names]
+        size = sum(map(math.prod, shapes))
         if size != width and any(len(each) < 2 or each[0] * width != size for each in shapes):
             raise InputError(
                 f'observation["{MASK}"] has {size} values, but a mask for {self.action} has '
@@ -138,26 +157,33 @@ class Spaces:
 
     def obeying_observed_mask(self) -> Self:
         """These spaces, with the observation's key as their mask if they have no other."""
-        if self.masked or not self.mask_leaves or not self._mask_frames:
+        if self.masked or not self.mask_leaves:
             return self
+        for names, width in self._mask_sources:
+            self._mask_frames(names, width)  # It raises if their sizes do not fit.
         return replace(self, masked=True, mask_observed=True)
 
     def with_mask(self, seen: Mapping[str, Any], xp: Any = tf) -> Observation:
         """`seen`, with any observed mask read from its key. `xp` is TensorFlow or NumPy."""
         if not self.mask_observed:
             return dict(seen)
-        parts = []
-        for name in self.mask_leaves:
-            shape, values = self.leaves[name].shape, seen[name]
-            values = tf.cast(values, tf.float32) if xp is tf else np.asarray(values)
-            stacks = xp.reshape(
-                values, [-1, self._mask_frames, math.prod(shape) // self._mask_frames]
-            )
-            parts.append(stacks[:, -1] > 0)
-        mask = xp.concat(parts, 1)
+        parts, gaps = [], []
+        for names, width in self._mask_sources:
+            frames = self._mask_frames(names, width)
+            if not names:
+                gaps.append((len(parts), width))
+            for name in names:
+                shape, values = self.leaves[name].shape, seen[name]
+                values = tf.cast(values, tf.float32) if xp is tf else np.asarray(values)
+                parts.append(xp.reshape(values, [-1, frames, math.prod(shape) // frames])[:, -1])
+        # A part of the action that has no mask allows every choice.
+        ones = 0 * parts[0][:, :1] + 1 if gaps else None
+        for place, width in reversed(gaps):
+            parts.insert(place, xp.tile(ones, [1, width]))
+        mask = xp.concat(parts, 1) > 0
         # A rollout or a batch of sequences has two leading axes.
         if len(leading := values.shape[: len(values.shape) - len(shape)]) > 1:
-            mask = xp.reshape(mask, [*leading, self.actions.width])
+            mask = xp.reshape(mask, [*leading, self.actions.mask_width])
         return {**seen, MASK: mask}
 
     def with_final_mask(self, reached: Mapping[str, Any]) -> Observation:
@@ -185,7 +211,7 @@ class Spaces:
             for name, space in self.leaves.items()
         }
         if self.masked:
-            specs[MASK] = tf.TensorSpec([rows, self.actions.width], tf.bool, MASK)
+            specs[MASK] = tf.TensorSpec([rows, self.actions.mask_width], tf.bool, MASK)
         return specs
 
     def check_same(self, other: Self, wider_actions: bool = False) -> None:

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.datasets.dataset import choice_places
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, SUCCESS_COLUMN, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
 from tfrl.spaces.leaves import Nested, choices_of
+from tfrl.spaces.masks import choice_places
 from tfrl.spaces.spaces import MASK, Observation
 
 SCORING_SEED = 10_000
@@ -101,15 +101,16 @@ class Player:
         self._state = {name: np.array(outputs[name]) for name in self._state}
         if not self._checked:
             self._check_fit(outputs)
+        codec = self.bridge.spaces.actions
+        actions = codec.unflatten(
+            {k: np.asarray(outputs[k], v.dtype) for k, v in codec.leaves.items()}
+        )
         if self._may_disobey:
-            places = choice_places(self.bridge.spaces.action, outputs["action"])
+            places = choice_places(codec.space, actions)
             if not np.take_along_axis(self.observation[MASK], places, axis=1).all():
                 warn_of_ignored_mask()
                 self._may_disobey = False
-        codec = self.bridge.spaces.actions
-        return codec.unflatten(
-            {k: np.asarray(outputs[k], v.dtype) for k, v in codec.leaves.items()}
-        )
+        return actions
 
     def step(self, actions: Nested, running: np.ndarray | None = None) -> StepResult:
         outcome = self.bridge.step(actions, running)

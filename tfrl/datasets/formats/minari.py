@@ -25,6 +25,7 @@ from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 from tfrl.runtime import extras, json_text
 from tfrl.spaces.leaves import MASK, Nested, flat_size, leaves, map_leaves, pick
+from tfrl.spaces.masks import flatten_mask
 from tfrl.spaces.sequences import sequences_in
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
@@ -160,6 +161,22 @@ def _without_secrets(spec: EnvSpec) -> EnvSpec:
     return dataclasses.replace(spec, kwargs=spec.kwargs | hidden, additional_wrappers=wrappers)
 
 
+def _info(episode: Any, name: str, actions: Space) -> Nested:
+    values = (episode.infos or {}).get(name, ())
+    if name == MASK and isinstance(values, dict):
+        return flatten_mask(actions, _with_tuples(values), (len(episode) + 1,))
+    return values
+
+
+def _with_tuples(value: Nested) -> Nested:
+    """Minari reads a tuple in an info back as the dict that it was stored as."""
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == set(names := [f"_index_{i}" for i in range(len(value))]):
+        return tuple(_with_tuples(value[name]) for name in names)
+    return {key: _with_tuples(part) for key, part in value.items()}
+
+
 def _join(
     episodes: list[Any], stored: Space, stored_actions: Space, options: LoadOptions
 ) -> Dataset:
@@ -185,7 +202,7 @@ def _join(
 
     def info(name: str, part: slice) -> np.ndarray | None:
         """As with observations, an episode's first info is its reset's."""
-        arrays = [(episode.infos or {}).get(name, ()) for episode in episodes]
+        arrays = [_info(episode, name, stored_actions) for episode in episodes]
         if any(len(a) != len(episode) + 1 for a, episode in zip(arrays, episodes, strict=True)):
             return None
         return np.concatenate([array[part] for array in arrays])

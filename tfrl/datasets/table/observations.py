@@ -56,9 +56,13 @@ def _infer_space(current: list[Column], following: list[Column]) -> tuple[spaces
         width = sum(current[i].width for i in joined)
         parts.append((NUMBERS, spaces.Box(-np.inf, np.inf, (width,), np.float32)))
     for i in apart:
-        key = current[i].name.replace("/", ".").split(".", 1)[-1]
-        parts.append((key, _infer_leaf(current[i], following[i : i + 1])))
+        parts.append((key_of(current[i]), _infer_leaf(current[i], following[i : i + 1])))
     return parts[0][1] if len(parts) == 1 else spaces.Dict(parts), joined + apart
+
+
+def key_of(column: Column) -> str:
+    """Its key in a Dict that is made for it: stock, for stock or obs.stock."""
+    return column.name.replace("/", ".").split(".", 1)[-1]
 
 
 def _infer_leaf(column: Column, following: Sequence[Column]) -> spaces.Space:
@@ -80,7 +84,7 @@ def order_by_keys(log: RoleColumns, role: str, space: spaces.Space) -> list[int]
     if not isinstance(space, spaces.Dict) or len(sizes) == 1 or sum(widths) != flat_size(space):
         return listed
     keys = list(sizes)
-    named = _keys_named(columns, keys)
+    named = keys_named(columns, keys)
     spare = [key for key in keys if key not in named]
     chosen = [key or (spare[0] if len(spare) == 1 else "") for key in named]
     if sizes == {key: sum(widths[i] for i in listed if chosen[i] == key) for key in keys}:
@@ -92,11 +96,11 @@ def order_by_keys(log: RoleColumns, role: str, space: spaces.Space) -> list[int]
     raise InputError(
         f"the columns {log.name(role)} do not match the keys that {log.options.source} "
         f"gives, {abbreviate([f'{key} ({size})' for key, size in sizes.items()])}; list them in "
-        'that order, as in `columns="observations=NAME+NAME"`, or name each after its key'
+        f'that order, as in `columns="{role}=NAME+NAME"`, or name each after its key'
     )
 
 
-def _keys_named(columns: Sequence[Column], keys: Sequence[str]) -> list[str]:
+def keys_named(columns: Sequence[Column], keys: Sequence[str]) -> list[str]:
     """The key that each column is named after, as stock, stock_2 or obs.stock are, or else ""."""
 
     def words_before(name: str, key: str) -> int | None:

@@ -19,9 +19,9 @@ from tfrl.spaces.leaves import KeyPath, Nested, assemble, bounds, flat_size, lea
 # (low, high), each one number or one for each dimension.
 ActionRange = Sequence[ArrayLike]
 
-AGENT = "the agent"
+AGENT, LABELS = "the agent", "`action_labels`"
 
-_MAX_GUESSED_ACTIONS = 32
+MAX_GUESSED_ACTIONS = 32
 _MAX_DISCRETE_ACTIONS = 100_000
 
 
@@ -40,8 +40,8 @@ class LoadOptions:
 
     def __post_init__(self) -> None:
         kind, limit = self.action_type, self.time_limit
-        if kind not in (None, "discrete", "continuous"):
-            raise InputError(f"`action_type` must be discrete or continuous, not {kind!r}")
+        if kind not in (None, "discrete", "continuous", "mixed"):
+            raise InputError(f"`action_type` must be discrete, continuous or mixed, not {kind!r}")
         if self.step_gaps not in (None, "cut", "join"):
             raise InputError(f"`step_gaps` must be cut or join, not {self.step_gaps!r}")
         if limit is not None and not (isinstance(limit, numbers.Integral) and limit > 0):
@@ -50,7 +50,10 @@ class LoadOptions:
     @functools.cached_property
     def labels(self) -> set[str]:
         """Every label of the given spaces, in lower case."""
-        parts = [*all_labels(self.observation_space).values(), *labels_by_part(self.action_space)]
+        parts = [
+            *all_labels(self.observation_space).values(),
+            *all_labels(self.action_space).values(),
+        ]
         return {label.casefold() for part in parts for label in part}
 
 
@@ -83,13 +86,16 @@ def fit_actions(
     if source == AGENT:  # An agent has no environment that would have clipped them.
         for keys, leaf in leaves(space).items():
             require_near_bounds(pick(actions, keys), leaf)
-    if not isinstance(space, spaces.Box):
-        return space, actions, []
-    # Logs of Gaussian policies hold the actions as they were before the environment clipped them.
-    clipped = np.clip(actions, space.low, space.high)
-    count = np.count_nonzero(clipped.astype(space.dtype) != actions.astype(space.dtype))
+    parts, count = [], 0
+    for keys, leaf in leaves(space).items():
+        part = logged = pick(actions, keys)
+        # Logs of Gaussian policies hold the actions as they were before the environment's clip.
+        if isinstance(leaf, spaces.Box):
+            part = np.clip(logged, leaf.low, leaf.high)
+            count += int(np.count_nonzero(part.astype(leaf.dtype) != logged.astype(leaf.dtype)))
+        parts.append(part)
     note = f"{count:,} action values were clipped to the bounds from {source}"
-    return space, clipped, [note] if count else []
+    return space, assemble(space, parts), [note] if count else []
 
 
 def unflatten_columns(
@@ -146,7 +152,9 @@ def _choose_action_space(
     """The environment's, the user's, the file's or the data's, in that order."""
     known = options.action_space or stored
     if known is not None:
-        stated_type = "continuous" if isinstance(known, spaces.Box) else "discrete"
+        are_amounts = {isinstance(leaf, spaces.Box) for leaf in leaves(known).values()}
+        stated_type = "continuous" if all(are_amounts) else "discrete"
+        stated_type = "mixed" if len(are_amounts) > 1 else stated_type
         if options.action_range is None and options.action_type in (None, stated_type):
             return known
     if options.action_space is not None:
@@ -154,6 +162,9 @@ def _choose_action_space(
         raise InputError(f"{options.source} gives the actions as {known}; leave out {needless}")
 
     action_type = options.action_type or stated_type or _guess_action_type(actions, options)
+    if action_type == "mixed":
+        needless = "`action_type`" if options.action_range is None else "`action_range`"
+        raise InputError(f"the file gives the actions as {known}; leave out {needless}")
     low, high = _action_range(actions, options.action_range)
     if action_type == "continuous":
         low, high = low.astype(np.float32), high.astype(np.float32)
@@ -177,7 +188,7 @@ def _guess_action_type(actions: np.ndarray, options: LoadOptions) -> str:
         return "continuous"
     seen = np.unique(actions).astype(np.float64)
     # Choices are numbered from 0, and a log uses most of them. Quantities may be whole by chance.
-    numbered = seen[0] == 0 and seen[-1] < min(2 * len(seen), _MAX_GUESSED_ACTIONS)
+    numbered = seen[0] == 0 and seen[-1] < min(2 * len(seen), MAX_GUESSED_ACTIONS)
     if numbered and actions.dtype.kind != "f":
         return "discrete"
     if options.action_range is not None:

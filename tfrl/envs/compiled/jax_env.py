@@ -46,7 +46,7 @@ class JaxEnv(TensorEnv):
         action_space: Another.
         max_episode_steps: A time limit, at which an episode is truncated.
         observe: What the agent sees of a state: by default, all of it.
-        action_mask: Which of the discrete actions a state allows.
+        action_mask: The choices that a state allows, nested as the action is.
         info: A dict of scalars about the step that led to a state, for `log_info`.
         render: A picture of a state, uint8 [height, width, 3].
         params: Numbers or arrays by name, which `set_env_attr` can change. Each function gets those
@@ -101,7 +101,7 @@ class JaxEnv(TensorEnv):
     def observe(self, state: Nested) -> Nested:
         return self._observe and self._observe(self._changed, state)
 
-    def action_mask(self, state: Nested) -> tf.Tensor | None:
+    def action_mask(self, state: Nested) -> Nested:
         return self._mask and self._mask(self._changed, state)
 
     def info(self, state: Nested) -> Mapping[str, tf.Tensor]:

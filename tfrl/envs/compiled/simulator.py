@@ -18,6 +18,7 @@ from tfrl.errors import InputError
 from tfrl.ops import noise
 from tfrl.runtime import control
 from tfrl.spaces.leaves import MASK, Nested, bounds
+from tfrl.spaces.masks import flatten_mask
 from tfrl.spaces.spaces import Observation, Spaces
 
 
@@ -112,7 +113,8 @@ class Simulator:
     def _observe(self, state: Any) -> Observation:
         seen = self.spaces.flatten(self.env.observe(state))
         if self.spaces.given.masked:
-            seen[MASK] = self.env.action_mask(state)
+            mask = self.env.action_mask(state)
+            seen[MASK] = flatten_mask(self.spaces.action, mask, (self.num_envs,), tf)
         specs = self.spaces.given.specs(self.num_envs).items()
         return self.spaces.with_mask({k: self._checked(k, seen[k], spec) for k, spec in specs})
 

@@ -40,8 +40,8 @@ class TensorEnv(abc.ABC):
         """What the agent sees of a state: by default, all of it."""
         return state
 
-    def action_mask(self, state: Any) -> tf.Tensor | None:
-        """Which discrete actions a state allows, [N, choices]. By default there is no mask."""
+    def action_mask(self, state: Any) -> Nested:
+        """The choices that a state allows: [N, choices], nested as the action is. Or None."""
         return None
 
     def info(self, state: Any) -> Mapping[str, tf.Tensor]:
@@ -99,7 +99,7 @@ class StackedEnv(TensorEnv):
     def observe(self, state: Nested) -> Nested:
         return self._stacking.nested(state[1])
 
-    def action_mask(self, state: Nested) -> tf.Tensor | None:
+    def action_mask(self, state: Nested) -> Nested:
         return self.env.action_mask(state[0])
 
     def info(self, state: Nested) -> Mapping[str, tf.Tensor]:
@@ -176,4 +176,4 @@ class GymnasiumView(gymnasium.Env):
 
 
 def _first_row(tensors: Nested) -> Nested:
-    return tf.nest.map_structure(lambda leaf: np.array(leaf)[0], tensors)
+    return tf.nest.map_structure(lambda rows: None if rows is None else np.array(rows)[0], tensors)

@@ -46,7 +46,7 @@ class EnvInterface:
         spaces = self.spaces.given
         seen: list = [(name, leaf.dtype, leaf.shape) for name, leaf in spaces.leaves.items()]
         if spaces.masked:
-            seen.append((MASK, bool, (spaces.actions.width,)))
+            seen.append((MASK, bool, (spaces.actions.mask_width,)))
         actions = leaves(spaces.action).items()
         acted = [(input_name(path, "action"), leaf.dtype, leaf.shape) for path, leaf in actions]
         flags = ("idle", "terminated", "truncated", "lost", "informed")
@@ -119,7 +119,7 @@ class Copies:
         spaces = interface.spaces.given
         self.envs, self._first, self._action_space = envs, first, spaces.action
         self.records = np.zeros(len(envs), interface.record) if records is None else records
-        self._masked, self._width = spaces.masked, sum(spaces.actions.choices)
+        self._masked, self._codec = spaces.masked, spaces.actions
         self._readers = [
             checks.ObservationReader(spaces.observation, f"Environment {first + row}")
             for row in range(len(envs))
@@ -204,11 +204,11 @@ class Copies:
             if mask is None and method is not None:
                 mask = method() if callable(method) else attribute_of(self.envs[row], MASK_METHOD)
             columns[MASK][row] = (
-                True if mask is None else checks.flat_mask(mask, self._width, self._first + row)
+                True if mask is None else checks.flat_mask(mask, self._codec, self._first + row)
             )
 
     def _write_info(self, row: int, info: dict) -> None:
-        if self._width and not self._masked and info.get(MASK) is not None:
+        if self._codec.choices and not self._masked and info.get(MASK) is not None:
             checks.refuse_late_mask(self.envs[row].observation_space)
         noted, informed = self._columns["info"], self._columns["informed"]
         for place, key in enumerate(self._keys):

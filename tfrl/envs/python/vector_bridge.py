@@ -44,11 +44,13 @@ def _column(info: _Info, key: str, rows: int) -> list[Nested]:
     """Each environment's value of `key`, or None where it gave none."""
     if not isinstance(info, dict):
         return [each.get(key) for each in info]
-    if key not in info:
+    if info.get(key) is None:
         return [None] * rows
     values, given = info[key], info.get(f"_{key}", [True] * rows)
     if isinstance(values, dict):
-        inner = {name: _column(values, name, rows) for name in values if f"_{name}" in values}
+        # Gymnasium's own vector environments say under _name which copies gave a value.
+        names = [name for name in values if f"_{name}" in values] or values
+        inner = {name: _column(values, name, rows) for name in names}
         values = [{name: each[row] for name, each in inner.items()} for row in range(rows)]
     return [values[row] if given[row] else None for row in range(rows)]
 
@@ -194,10 +196,10 @@ class VectorBridge(Bridge):
 
     def _masks(self, given: Sequence[Nested]) -> np.ndarray:
         """Every action is allowed where an environment gives no mask."""
-        mask = np.ones((self.num_envs, self.spaces.actions.width), bool)
+        mask = np.ones((self.num_envs, self.spaces.actions.mask_width), bool)
         for row, each in enumerate(given):
             if each is not None:
-                mask[row] = checks.flat_mask(each, mask.shape[1], row)
+                mask[row] = checks.flat_mask(each, self.spaces.actions, row)
         return mask
 
     def _final_steps(
