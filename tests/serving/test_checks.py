@@ -24,13 +24,13 @@ GOOD = {
     "observation_gears": np.uint8([[1, 4]]),
     "observation_lamps": np.int8([[0, 1]]),
     "action_mask": np.array([[False, True, False, False, True]]),
-    "state": np.zeros((1, 8), "f"),
+    "state": np.zeros((1, 4), "f"),
     "seed": np.int64([3]),
 }
 WRONG_VALUES = [
     ("observation_level", [[0, np.nan, 0, 0]], "observation_level must be finite"),
     ("observation_level", [[0, 0, 0, -np.inf]], "observation_level must be finite"),
-    ("state", [[0, np.inf] * 4], "state must be finite"),
+    ("state", [[0, np.inf] * 2], "state must be finite"),
     ("observation_day", [8], r"observation_day holds .* outside Discrete\(7, start=1\)"),
     ("observation_day", [0], "observation_day holds .* outside"),
     ("observation_gears", [[2, 0]], "observation_gears holds .* outside"),
@@ -45,7 +45,7 @@ WRONG_SHAPES = [
     ("observation_day", 1, "check_shape_of_observation_day"),
     ("action_mask", [[1]], "check_shape_of_action_mask"),
     ("action_mask", [[1] * 5] * 2, "action_mask needs as many rows"),
-    ("state", [[0] * 8] * 2, "state needs as many rows"),
+    ("state", [[0] * 4] * 2, "state needs as many rows"),
     ("seed", [1, 2], "seed needs as many rows"),
 ]
 
