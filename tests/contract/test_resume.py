@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfrl
-from tests.contract.test_mixed_masks import Shop
+from tests.contract.test_mixed_masks import TensorShop
 from tests.processes import in_new_process
 from tests.toys import OFFLINE, Q_LEARNING, small, source
 
@@ -17,7 +17,7 @@ def run(algo, folder):
     env = tfrl.EnvConfig(
         "CartPole-v1" if algo in Q_LEARNING else "Pendulum-v1", max_episode_steps=7
     )
-    env = Shop if algo == "sac-mixed" else env
+    env = TensorShop() if algo == "sac-mixed" else env
     # The replay wraps round before half-way.
     replay = {"replay_capacity": 24} if algo in ("dqn", "sac", "sac-mixed", "rdpg") else {}
     replay |= {"n_step": 3, "priority_exponent": 0.6} if algo == "dqn" else {}

@@ -103,11 +103,15 @@ def assemble(space: Space, arrays: Iterable[np.ndarray]) -> Nested:
 
 def with_leaf(space: Space, path: KeyPath, leaf: Space) -> Space:
     """`space`, with `leaf` in the place of the one at `path`."""
-    if not isinstance(space, Dict | Tuple):
-        return leaf
-    pairs = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-    parts = [(k, with_leaf(part, path[1:], leaf) if k == path[0] else part) for k, part in pairs]
-    return Dict(parts) if isinstance(space, Dict) else Tuple(part for _, part in parts)
+
+    def within(key: str | int, part: Space) -> Space:
+        return with_leaf(part, path[1:], leaf) if key == path[0] else part
+
+    if isinstance(space, Dict):
+        return Dict([(key, within(key, part)) for key, part in space.spaces.items()])
+    if isinstance(space, Tuple):
+        return Tuple([within(index, part) for index, part in enumerate(space.spaces)])
+    return leaf
 
 
 def map_leaves(function: Callable[..., np.ndarray], space: Space, *values: Nested) -> Nested:

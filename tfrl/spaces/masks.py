@@ -81,19 +81,20 @@ def flatten_mask(
         return xp.ones((*batch, width), bool)
     if not width:
         raise InputError(f"Amounts cannot be masked, so {name} must be None for {space}.")
+    parts: list[tuple[str | int, Space, Nested]]
     if isinstance(given, Mapping):
         if not isinstance(space, Dict) or not given.keys() <= space.spaces.keys():
             raise InputError(f"{name} has the keys {list(given)}, which do not fit {space}.")
-        parts = {key: given.get(key) for key in sorted(space.spaces, key=str)}
+        parts = [(key, space[key], given.get(key)) for key in sorted(space.spaces, key=str)]
     elif isinstance(space, Tuple) and _has_parts(given, batch) and len(given) == len(space):
-        parts = dict(enumerate(given))
+        parts = [(index, space[index], mask) for index, mask in enumerate(given)]
     else:
         if isinstance(space, Dict | Tuple) and not is_sorted:
             require_sorted_keys(space, name)
         return _as_row(space, _side_by_side(given, batch, xp, name), width, xp, name)
     rows = [
-        flatten_mask(space[key], part, batch, xp, is_sorted, f"{name}[{key!r}]")
-        for key, part in parts.items()
+        flatten_mask(part, mask, batch, xp, is_sorted, f"{name}[{key!r}]")
+        for key, part, mask in parts
     ]
     return xp.concat(rows, -1)
 

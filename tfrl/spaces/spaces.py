@@ -167,7 +167,8 @@ class Spaces:
         """`seen`, with any observed mask read from its key. `xp` is TensorFlow or NumPy."""
         if not self.mask_observed:
             return dict(seen)
-        parts, gaps = [], []
+        parts: list[Any] = []
+        gaps = []
         for names, width in self._mask_sources:
             frames = self._mask_frames(names, width)
             if not names:
