@@ -14,7 +14,7 @@ import filelock
 from absl import app, flags
 
 from benchmarks import peers
-from benchmarks.defaults import report, results, returns, sides
+from benchmarks.defaults import picture, report, results, returns, sides
 from benchmarks.defaults.results import Result, Run
 from benchmarks.defaults.tasks import ALGORITHMS, TASKS, digest
 
@@ -37,6 +37,9 @@ CHOSEN = some_of("tasks", list(TASKS), None, "The tasks, if not all")
 FINAL = flags.DEFINE_bool("final", False, "Add the held-out tasks, and use the scoring seeds.")
 SEEDS = flags.DEFINE_integer("tuning_seeds", 3, "How many seeds, without --final.", lower_bound=1)
 SETTINGS = flags.DEFINE_string("settings", "{}", "Settings for tfrl to try, as a JSON object.")
+PICTURE = flags.DEFINE_string(
+    "picture", None, "A file in which to draw the first algorithm's scores."
+)
 OUT = flags.DEFINE_string("out", "benchmarks/results/defaults", "Where tuning runs are kept.")
 
 
@@ -75,6 +78,14 @@ def plan_for(
     return plan
 
 
+def stored_side(algo: str) -> str | None:
+    """The form of tfrl whose final results are stored, which edits since then have renamed."""
+    runs = results.read(results.COMMITTED)
+    return next(
+        (run.side for run in runs if run.algo == algo and run.side not in sides.BASELINES), None
+    )
+
+
 def complete(runs: list[Run], file: Path) -> None:
     """Makes the runs of one side and task that `file` lacks, unless another command has them."""
     side, algo, task, *_ = runs[0]
@@ -97,7 +108,8 @@ def main(arguments: list[str]) -> int:
     ours, tuning = sides.freeze_working_tree(), Path(OUT.value, "tuning.jsonl")
     trained = {ours if side == "tfrl" else side for side in TRAINED.value}
     for algo in ALGOS.value:
-        plan = plan_for(algo, tasks, ours, settings)
+        shown = ours if ours in trained or not FINAL.value else stored_side(algo) or ours
+        plan = plan_for(algo, tasks, shown, settings)
         for (task, side), runs in plan.items():
             if side in trained:
                 complete([Run.constant(task)], results.COMMITTED)
@@ -108,7 +120,10 @@ def main(arguments: list[str]) -> int:
                 except peers.RunnerError as error:
                     print(error, file=sys.stderr, flush=True)
                     status = 1
-        print(report.tables(algo, plan, results.read(results.COMMITTED, tuning)), flush=True)
+        known = results.read(results.COMMITTED, tuning)
+        print(report.tables(algo, plan, known), flush=True)
+        if PICTURE.value and algo == ALGOS.value[0]:
+            picture.draw(algo, report.compared_columns(algo, plan, known), PICTURE.value)
     return status
 
 

@@ -68,6 +68,14 @@ def tables(algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, R
     return "\n\n".join(shown) + "\n"
 
 
+def compared_columns(
+    algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, Result]
+) -> dict[str, Column]:
+    """Each side's results on the tasks that have baselines."""
+    compared = {key: runs for key, runs in plan.items() if TASKS[key[0]].has_baselines}
+    return _by_task("", algo, compared, known)[1]
+
+
 def _by_task(
     title: str, algo: str, plan: dict[tuple[str, str], list[Run]], known: dict[Run, Result]
 ) -> tuple[str, dict[str, Column]]:
@@ -92,10 +100,17 @@ def _by_task(
 
 
 def _summary(columns: dict[str, Column]) -> str:
-    """Only tasks that every side has finished count, so that the figures can be compared."""
-    shared = [task for task in TASKS if all(task in column for column in columns.values())]
-    if not (columns and shared):
-        return "No task has been finished by every side."
+    """A table for each set of tasks that a side has finished, so that figures can be compared."""
+    finished = {frozenset(column) for column in columns.values()}
+    tables = [
+        _compared({side: column for side, column in columns.items() if tasks <= set(column)}, tasks)
+        for tasks in sorted(finished, key=len, reverse=True)
+    ]
+    return "\n\n".join(tables) or "No task has been finished."
+
+
+def _compared(columns: dict[str, Column], tasks: frozenset[str]) -> str:
+    shared = [task for task in TASKS if task in tasks]
     columns = {side: {task: column[task] for task in shared} for side, column in columns.items()}
     rows = []
     for side, column in columns.items():
