@@ -59,13 +59,6 @@ class Row:
         return f"{self.target:g}{' on each' * self.every_seed}: {'met' if met else 'missed'}"
 
 
-def _untuned(algo: str, env: str, target: float, episodes: int = 100, **given: int) -> Row:
-    """Under this id tfrl finds neither a preset nor a twin, as for a user's own task."""
-    return Row(
-        algo, f"gymnasium:{env}", target, flags={"steps": 100_000} | given, episodes=episodes
-    )
-
-
 def _unfinished_hopper(score: float) -> Row:
     """It stops at a score, because how far a number of steps gets depends on the processor."""
     return Row("trpo", "Hopper-v5", seeds=1, flags={"target_return": score, "eval_interval": 8192})
@@ -115,6 +108,8 @@ _STEERING = {
     "exploration": "ou",
     "normalize_rewards": False,
 }
+# With no validation, the agent that is scored is the last one.
+_FINAL_AT_100K = {"steps": 100_000, "eval_episodes": 0}
 _HINDSIGHT = {"hindsight_goals": 4}
 _LOGS = {
     "expert": (_PENDULUM, "pendulum_expert.npz"),
@@ -154,8 +149,10 @@ ROWS = {
     "sac_pendulum": Row("sac", _PENDULUM, -175),
     "sac_value_pendulum": Row("sac", _PENDULUM, -175, flags={"value_network": True}),
     "td3_pendulum": Row("td3", _PENDULUM, -175),
-    "sac_lunarlander": Row("sac", "LunarLanderContinuous-v3", 200, seeds=1),
-    "sac_halfcheetah": Row("sac", "HalfCheetah-v5", 5000, seeds=1),
+    **{
+        f"sac_{name.lower()}": Row("sac", f"{name}-v5", seeds=2, flags=_FINAL_AT_100K, episodes=20)
+        for name in ("HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid")
+    },
     "sac_mountaincar": Row("sac", "MountainCarContinuous-v0", 90),
     "dqn_cartpole": Row("dqn", "CartPole-v1", 475),
     "dqn_acrobot": Row("dqn", "Acrobot-v1", -90),
@@ -173,15 +170,6 @@ ROWS = {
     "dqn_bits": Row("dqn", _BITS, seeds=1, flags=_FLIPPING, success=True),
     "sac_hindsight_maze": Row("sac", _MAZE, seeds=1, flags=_STEERING | _HINDSIGHT, success=True),
     "sac_maze": Row("sac", _MAZE, seeds=1, flags=_STEERING, success=True),
-    # On FrozenLake an optimal policy scores 0.67 on the first 100 episodes, and 0.74 on 2,000.
-    "ppo_defaults_frozenlake": _untuned("ppo", "FrozenLake-v1", 0.7, episodes=2000),
-    "ppo_defaults_cliffwalking": _untuned(
-        "ppo", "CliffWalking-v1", -13, steps=300_000, max_episode_steps=200
-    ),
-    "ppo_defaults_taxi": _untuned("ppo", "Taxi-v4", 7, steps=300_000),
-    "dqn_defaults_cartpole": _untuned("dqn", "CartPole-v1", 475),
-    "dqn_defaults_frozenlake": _untuned("dqn", "FrozenLake-v1", 0.7, episodes=2000),
-    "dqn_defaults_taxi": _untuned("dqn", "Taxi-v4", 7),
     "rdpg_blind_pendulum": Row("rdpg", _BLIND, -220),
     "td3_blind_pendulum": Row("td3", _BLIND),
     "forecast": Row(

@@ -305,6 +305,17 @@ THROUGHPUT = {
         {"tfrl": _TFRL, "SB3": _SB3, "SBX": _SBX, "matrix products alone": Side("matmul")},
         {("tfrl", "SB3"): 3, ("tfrl", "SBX"): 1.3},
     ),
+    "sac_defaults": Row(
+        "SAC, HalfCheetah, with its defaults and with the classic ones",
+        "steps/s",
+        _work("throughput", "sac", "HalfCheetah-v5", {}),
+        {
+            "tfrl": _TFRL,
+            "classic": Side("tfrl", {"settings": _SAC}),
+            "matrix products alone": Side("matmul"),
+        },
+        {("tfrl", "classic"): 0.4, ("tfrl", "matrix products alone"): 0.75},
+    ),
     "bcq": Row(
         "BCQ, the paper's sizes, 10 samples",
         "updates/s",
@@ -346,6 +357,16 @@ IMAGES = {
             "SB3": Side("sb3", threads=1),
         },
         {("tfrl", "SB3"): 1, ("tfrl without oneDNN", "SB3"): 1},
+    ),
+    "ppo_images_avx2": Row(
+        "The same, as on a processor without AVX-512",
+        "steps/s",
+        _on_images("ppo", _PPO_IMAGES, epoch_steps=256),
+        {
+            name: Side(name.lower(), threads=1, variables={"ONEDNN_MAX_CPU_ISA": "AVX2"})
+            for name in ("tfrl", "SB3")
+        },
+        {("tfrl", "SB3"): 1.2},
     ),
     # SB3's twin critics share a CNN and tfrl's do not, so only one critic gives equal networks.
     "sac_images": Row(
@@ -427,9 +448,22 @@ TIME_TO_SCORE = {
     ),
 }
 
-ROWS = THROUGHPUT | IMAGES | TIME_TO_SCORE
+# Every side has its own defaults.
+MUJOCO = {
+    f"sac_{name.lower()}": Row(
+        f"SAC to {score:,} on {name}",
+        "s",
+        _race("sac", f"{name}-v5", {}, score, every=2500) | {"time_cap": 5400},
+        {"tfrl": _TFRL, "SB3": _SB3, "SBX": _SBX},
+        {("tfrl", "SB3"): 3, ("tfrl", "SBX"): 3},
+    )
+    for name, score in (("HalfCheetah", 4000), ("Hopper", 2000), ("Walker2d", 2000))
+}
+
+ROWS = THROUGHPUT | IMAGES | TIME_TO_SCORE | MUJOCO
 GROUPS = {
     "throughput": list(THROUGHPUT),
     "images": list(IMAGES),
     "time_to_score": list(TIME_TO_SCORE),
+    "mujoco": list(MUJOCO),
 }

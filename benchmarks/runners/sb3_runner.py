@@ -67,7 +67,8 @@ def _in_dqn_units(settings: dict[str, Any]) -> dict[str, Any]:
 
 def build(algorithm: type[BaseAlgorithm], workload: protocol.Workload, activations: dict) -> Any:
     """A model with the workload's settings, and with no monitor or logger to slow it."""
-    given = workload["settings"]
+    if not (given := workload["settings"]):
+        return algorithm("MlpPolicy", gymnasium.make(workload["env"]), seed=workload["seed"])
     given = _in_dqn_units(given) if workload["algo"] == "dqn" else given
     settings = {ARGUMENT_NAMES.get(name, name): value for name, value in given.items()}
     images = workload.get("images", False)

@@ -31,11 +31,12 @@ _RENAMED = {
 # What the peers do without being asked.
 _IMPLIED: dict[str, dict[str, Any]] = {
     "a2c": {"optimizer": "rmsprop", "standardize_advantages": False},
-    "dqn": {"dueling": False, "layer_norm": False},
+    "dqn": {"dueling": False, "layer_norm": False, "n_step": 1, "random_run_steps": 1.0},
     "iql": {"n_step": 1, "beta": 3.0},
-    "ppo": {"standardize_advantages": True},
+    "ppo": {"outlier_memory": 0, "target_kl": None},
+    "sac": {"unit_norm": False, "atoms": 1, "n_step": 1, "actor_interval": 1},
     "pqn": {"layer_norm": True},
-    "cql": {"dueling": False, "max_gradient_norm": None},
+    "cql": {"dueling": False},
     "td3": {"cloning_weight": 0.4},
 }
 
@@ -67,7 +68,7 @@ def make_agent(workload: protocol.Workload) -> Any:
         settings = {_RENAMED.get(name, name): each for name, each in workload["settings"].items()}
         normalize = settings.pop("normalize", False)
         settings |= {"normalize_observations": normalize, "normalize_rewards": normalize}
-        settings |= _IMPLIED.get(algo, {})
+        settings |= {"weight_averaging": 0.0} | _IMPLIED.get(algo, {})
         if workload.get("images"):
             settings["bodies"] = image_bodies(algo)
     else:
