@@ -29,6 +29,7 @@ class PPOConfig(MemorySettings, RolloutConfig):
     learning_rate: Rate = 1e-3
     scale_choices: bool = True
     entropy_weight: Adjustable | None = None
+    gae_lambda: Adjustable = 0.9
     initial_log_std: float = -0.5
     update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 10
     batch_size: Annotated[
@@ -67,7 +68,7 @@ class PPO(OnPolicyAgent):
         return [self.actor, self.critic]
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        policy, decision = self.policy_and_decision(observation, state, seeds)
+        policy, decision = self.policy_and_exploration(observation, state, seeds)
         extras = {**decision.extras, "log_probability": policy.log_probability(decision.action)}
         return decision._replace(extras=extras)
 

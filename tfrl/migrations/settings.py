@@ -26,6 +26,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "batch_size": 128,
         "entropy_weight": 0.0,
         "target_kl": None,
+        "gae_lambda": 0.95,
     },
     "PQNConfig": {"max_gradient_norm": 10.0},
     "ReplayConfig": {"reward_clip": 100.0},

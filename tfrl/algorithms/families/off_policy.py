@@ -37,7 +37,7 @@ class OffPolicyConfig(ReplayConfig):
         int | None,
         Option(
             f"Rewards summed before the critic values the rest. Unset, it is {_ONLINE_N_STEP} in "
-            "an environment and 1 on a log.",
+            "an environment, and 1 on a log or with hindsight.",
             at_least=1,
             at_most=1000,
         ),
@@ -88,7 +88,7 @@ class OffPolicyAgent(Agent):
             return TransitionSpec(config.batch_size)
         return TransitionSpec(
             config.batch_size,
-            config.n_step or _ONLINE_N_STEP,
+            config.n_step or (1 if config.hindsight_goals else _ONLINE_N_STEP),
             config.priority_exponent,
             config.importance_exponent,
             config.hindsight_goals,

@@ -23,7 +23,7 @@ from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation, Spaces
 
 # With no bonus, a choice can become certain before its better alternative has shown itself.
-CHOICE_ENTROPY_WEIGHT = 0.02
+CHOICE_ENTROPY_WEIGHT = 0.04
 
 
 class OnPolicyConfig(ActorSettings, AgentConfig):
@@ -167,6 +167,18 @@ class OnPolicyAgent(Agent):
         extras = {"state": state, "next_state": next_state}
         return policy, self.choose(policy, seeds)._replace(state=next_state, extras=extras)
 
+    def policy_and_exploration(
+        self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
+    ) -> tuple[ClosedForm, Decision]:
+        """The same in training. A shared CNN has just seen the frame, so its value comes free."""
+        if self._memories or not (self.execution.fusing and self.shares_body):
+            return self.policy_and_decision(observation, state, seeds)
+        states, mask = split_inputs(self.policy_inputs(observation))
+        features = self.actor.tower.features(states)
+        policy = self.actor.distribution_of(features, mask)
+        value = self.critic.head.mean(self.critic.predictions_of(features))[:, 0]
+        return policy, self.choose(policy, seeds)._replace(extras={"critic_value": value})
+
     # From a rollout to the rows that are learned from.
 
     def estimate_value(self, observation: Observation, state: tf.Tensor | None) -> tf.Tensor:
@@ -183,7 +195,8 @@ class OnPolicyAgent(Agent):
         state, next_state = (
             steps.extras[name] if self._memories else None for name in ("state", "next_state")
         )
-        values = tf.reshape(self.estimate_value(steps.observation, state), shape)
+        if (values := rollout.extras.get("critic_value")) is None:
+            values = tf.reshape(self.estimate_value(steps.observation, state), shape)
         # One XLA program needs fixed shapes, so there the critic runs on every next observation.
         if self._memories or not control.is_fusing():
             return values, tf.reshape(
