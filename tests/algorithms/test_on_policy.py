@@ -5,6 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium.spaces import Box
 from scipy import stats
 from tensorflow.python.eager import record
 
@@ -101,6 +102,17 @@ def test_values_that_are_reused_outside_xla_are_the_ones_computed_afresh():
     )
     with control.fusing():
         assert np.ravel(agent.values(cut)[1]).tolist() == [16, 32, 16, 32]
+
+
+def test_ppo_takes_a_shared_cnns_values_from_acting():
+    layers = [keras.layers.Conv2D(2, 3), keras.layers.Flatten()]
+    agent = tfrl.PPO(bodies=dict.fromkeys(["actor", "critic"], keras.Sequential(layers)))
+    agent.build((Box(0, 255, (4, 4, 1), np.uint8), Box(-1, 1)))
+    frames = np.random.default_rng(0).integers(256, size=(3, 4, 4, 1), dtype=np.uint8)
+    seen, seeds = {"observation": tf.constant(frames)}, tf.range(3, dtype=tf.int64)
+    decision = agent.explore(seen, tf.zeros([3, 0]), seeds)
+    np.testing.assert_allclose(decision.extras["critic_value"], agent.value(frames), rtol=1e-5)
+    np.testing.assert_allclose(decision.action, agent.decide(seen, None, seeds).action, rtol=1e-5)
 
 
 def test_reinforce_weighs_actions_by_their_return_with_no_bootstrap():

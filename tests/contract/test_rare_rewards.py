@@ -48,7 +48,6 @@ def test_no_default_shrinks_a_large_reward(algo):
     config = AGENTS[algo]().config
     assert (config.reward_clip, config.max_gradient_norm) == (None, None)
     assert getattr(config, "huber_delta", None) is None
-    assert getattr(config, "outlier_memory", 1) > 0
 
 
 @pytest.mark.quick

@@ -71,6 +71,7 @@ def test_the_conservative_penalty_leaves_out_forbidden_actions():
     np.testing.assert_allclose(found, np.log([8, 4 / 3]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("scale", [1.0, 0.01])
 def test_td3_bcs_loss_does_not_depend_on_the_scale_of_the_weights(scale):
     actions, weights = tf.constant([[1.0, 1.0], [0.0, 2.0]]), scale * tf.constant([3.0, 1.0])
     found = losses.q_and_cloning_loss(ROW, actions, tf.zeros([2, 2]), weights, 0.4)

@@ -82,6 +82,9 @@ def test_a_sweeps_trial_goes_on(release, tmp_path):
     sweep = Sweep.read(path)
     assert (len(sweep.trials()), len(rank(sweep, path))) == (3, 1)
     assert sweep.flags["image_axes"] == "positional"
+    started = json.loads((path / sweep.trials()[0].name / "config.json").read_text())["agent"]
+    assert sweep.flags["max_gradient_norm"] == started["max_gradient_norm"] == 0.5
+    assert sweep.flags["weight_averaging"] == 0
     trial = path / sweep.trials()[1].name
     Job(sweep.algo, sweep.flags | sweep.candidates[1], trial, None).run()
     assert (steps_of(trial), len(rank(sweep, path))) == ([16, 32], 2)

@@ -301,3 +301,18 @@ def test_updates_go_on_past_two_to_the_thirty_one():
     agent.clock.updates.assign(2**31 - 2)
     assert agent.fit(env, steps=8, verbose=0).history["updates"] == [8]
     assert int(agent.actor.optimizer.iterations) == 8
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_but_not_what_it_was_given(tmp_path):
+    def fit(steps, **settings):
+        agent = small("a2c", "eager", **settings)
+        agent.fit(Match(), steps=steps, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+        return agent
+
+    former = small("a2c", "eager", gamma=0.5)
+    former.take_defaults({"gae_lambda": 0.25})
+    former.fit(Match(), steps=8, callbacks=[tfrl.Resume(tmp_path)], verbose=0)
+    for steps in (16, 24):
+        assert fit(steps, gamma=0.5).config.gae_lambda == 0.25
+    with pytest.raises(tfrl.InputError, match="its `gamma` was"):
+        fit(32)

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import keras
 import tensorflow as tf
 
 from tfrl.agent.registry import register
@@ -49,7 +50,9 @@ class CQL(OfflineAgent):
 
     def build_networks(self) -> list[Network]:
         self.critic, self.epsilon_greedy = make_critic(self), EpsilonGreedy(self)
-        self.critic.compile(loss=self.config.critic_loss())
+        # `alpha` weighs the penalty against half the squared error, which is Huber's loss up to
+        # a delta that no error reaches.
+        self.critic.compile(loss=keras.losses.Huber(self.config.huber_delta or 1e15))
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
 
@@ -86,9 +89,7 @@ class CQL(OfflineAgent):
             _, logs = critic.loss_of(values, targets, batch.weight)
             penalties = losses.conservative_penalty(q_values, batch.action, mask)
             penalty = statistics.mean(penalties, batch.weight)
-            # `alpha` weighs the penalty against half the squared error, which Huber's loss also is.
-            error = logs["loss"] if config.huber_delta else logs["loss"] / 2
-            loss = error + self.current("alpha") * penalty
+            loss = logs["loss"] + self.current("alpha") * penalty
         descend([critic], tape, loss)
         critic.update_metrics(((states, taken), targets, batch.weight), values, logs)
 

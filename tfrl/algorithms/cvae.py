@@ -21,6 +21,8 @@ class CVAEConfig(RolloutConfig):
     num_envs: int = 16
     rollout_steps: int = 64
     learning_rate: Rate = 1e-3
+    # Its weights are exponentials, which hide an outlier however the advantages are scaled.
+    outlier_memory: int = 0
     latent_size: Annotated[int, Option("The number of latent variables.", at_least=1)] = 8
     beta: Annotated[Adjustable, Option("The weight of KL(posterior || prior).", at_least=0)] = 1.0
     temperature: Annotated[

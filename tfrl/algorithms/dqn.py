@@ -47,9 +47,6 @@ class DQNSettings(QLearningSettings, OffPolicyConfig):
         Option("Errors above this count linearly, which hides rare large rewards.", above=0),
     ] = None
 
-    def critic_loss(self) -> keras.losses.Loss | None:
-        return keras.losses.Huber(self.huber_delta) if self.huber_delta else None
-
 
 class DQNConfig(DistributionSettings, DQNSettings):
     hidden_units: Units = (128, 128)
@@ -79,7 +76,8 @@ class DQN(OffPolicyAgent):
     def build_networks(self) -> list[Network]:
         self.critic = make_critic(self, self.make_value_head())
         self.epsilon_greedy = EpsilonGreedy(self)
-        self.critic.compile(loss=self.config.critic_loss())
+        if self.config.huber_delta:
+            self.critic.compile(loss=keras.losses.Huber(self.config.huber_delta))
         self.target_critic = self.critic.make_target(self.example())
         return [self.critic]
 
