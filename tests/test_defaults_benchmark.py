@@ -103,6 +103,12 @@ def test_only_the_right_key_at_every_gate_pays():
     assert (returns.best_return(gates), returns.constant_return(gates)) == (1, 0)
 
 
+def test_the_best_refill_pays_the_lower_of_two_fees_and_a_quarter_of_a_bin():
+    assert returns.best_return(TASKS["refill"]) == pytest.approx(-30 / 3, rel=0.05)
+    lost = returns.best_return(TASKS["refill"]) - returns.best_return(TASKS["refill_bins"])
+    assert lost == pytest.approx(10 / 4, rel=0.05)
+
+
 def test_a_game_repeats_from_a_seed_and_can_be_won():
     def follow_the_ball(observations):
         boards = observations.reshape(-1, 10, 5)

@@ -30,7 +30,7 @@ def played_return(task: Task, policy: Policy, episodes: int) -> float:
     space = playing[0].observation_space
     total = 0.0
     while playing:
-        actions = policy(_batch(space, observations))
+        actions = _rows(policy(_batch(space, observations)))
         for row, env in list(playing.items()):
             observations[row], reward, terminated, truncated, _ = env.step(actions[row])
             total += float(reward)
@@ -44,6 +44,14 @@ def _batch(space: gymnasium.Space, rows: list[Any]) -> Any:
     if isinstance(space, Dict):
         return {key: _batch(part, [row[key] for row in rows]) for key, part in space.items()}
     return list(rows) if isinstance(space, Sequence) else np.array(rows)
+
+
+def _rows(actions: Any) -> Any:
+    """A batch of Dict actions as a list of them."""
+    if not isinstance(actions, dict):
+        return actions
+    rows = zip(*map(_rows, actions.values()), strict=True)
+    return [dict(zip(actions, row, strict=True)) for row in rows]
 
 
 def _backward_induction(
@@ -77,10 +85,13 @@ def best_return(task: Task) -> float:
 
 
 def constant_return(task: Task) -> float:
-    """The best constant action's return: of every choice, or of 61 points in a Box."""
+    """The best constant action's return: of every choice, or of 61 points in a Box or Dict."""
     env = task.make()
     space = env.action_space
-    if not task.continuous:
+    if isinstance(space, Dict):
+        space.seed(0)
+        actions = [space.sample() for _ in range(61)]
+    elif not task.continuous:
         actions = np.arange(space.n)
     elif space.shape == (1,):
         actions = np.linspace(space.low, space.high, 61)
@@ -94,7 +105,9 @@ def constant_return(task: Task) -> float:
     return max(expected_return(task, policy) for policy in policies)
 
 
-def _repeat(action: np.ndarray, observations: Any) -> np.ndarray:
+def _repeat(action: Any, observations: Any) -> Any:
+    if isinstance(action, dict):
+        return {key: _repeat(part, observations) for key, part in action.items()}
     if isinstance(observations, dict):
         return _repeat(action, next(iter(observations.values())))
     return np.stack([action] * len(observations))

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
 from benchmarks.defaults.operations import unbounded
 
@@ -41,6 +41,60 @@ class Dispatch(gymnasium.Env):
     def rule(self, observations: list[tuple[dict, ...]]) -> np.ndarray:
         best = [max(jobs, key=lambda job: job["fee"], default=None) for jobs in observations]
         return np.array([job["district"] if job else 0 for job in best])
+
+
+@dataclasses.dataclass(eq=False)
+class Refill(gymnasium.Env):
+    """One decision: which of three pumps tops up a tank, and with how much.
+
+    It costs the pump's fee, and 1 for each litre too many or too few. One pump is busy, which the
+    observation's mask shows, and would deliver nothing.
+    """
+
+    litres: float = 100.0
+    highest_fee: float = 30.0
+
+    def __post_init__(self) -> None:
+        free = Dict(pump=MultiBinary(3))
+        self.observation_space = Dict(missing=unbounded(1), fees=unbounded(3), action_mask=free)
+        self.action_space = Dict(pump=Discrete(3), amount=Box(0, self.litres, (1,)))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._seen: dict[str, Any] = {
+            "missing": self.np_random.uniform(0, self.litres, 1).astype(np.float32),
+            "fees": self.np_random.uniform(0, self.highest_fee, 3).astype(np.float32),
+            "action_mask": {"pump": self.np_random.permutation(np.array([1, 1, 0], np.int8))},
+        }
+        return self._seen, {}
+
+    def step(self, action: dict[str, Any]) -> Step:
+        seen, pump = self._seen, action["pump"]
+        delivered = action["amount"] * seen["action_mask"]["pump"][pump]
+        cost = seen["fees"][pump] + np.abs(seen["missing"] - delivered)
+        return seen, -cost.item(), True, False, {}
+
+    def rule(self, observations: dict[str, Any]) -> dict[str, np.ndarray]:
+        fees = np.where(observations["action_mask"]["pump"], observations["fees"], np.inf)
+        return {"pump": fees.argmin(axis=1), "amount": observations["missing"]}
+
+
+@dataclasses.dataclass(eq=False)
+class RefillInBins(Refill):
+    """The same, with the amount cut into equal bins. Choosing one delivers its middle."""
+
+    bins: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.action_space = Dict(pump=Discrete(3), amount=Discrete(self.bins))
+
+    def step(self, action: dict[str, Any]) -> Step:
+        return super().step(action | {"amount": (action["amount"] + 0.5) * self.litres / self.bins})
+
+    def rule(self, observations: dict[str, Any]) -> dict[str, np.ndarray]:
+        nearest = observations["missing"][:, 0] * self.bins // self.litres
+        return super().rule(observations) | {"amount": nearest.astype(int)}
 
 
 @dataclasses.dataclass(eq=False)

@@ -47,7 +47,7 @@ class Task:
 
     Attributes:
         published: The best known return and its source. Without it, the best is worked out.
-        algos: The algorithms that can be told the problem, if their kind of action fits too.
+        algos: The algorithms that can be told the problem, if not all whose actions fit.
         has_baselines: False for a problem that the releases and Stable-Baselines3 cannot be told.
             It is then run for tfrl alone, and reported apart.
         settings: The agent's settings that state the problem, and tune nothing.
@@ -64,7 +64,7 @@ class Task:
     time_limit: int | None = None
     continuous: bool = False
     held_out: bool = False
-    algos: tuple[str, ...] = ALGORITHMS
+    algos: tuple[str, ...] = ()
     has_baselines: bool = True
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     env_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
@@ -89,8 +89,9 @@ class Task:
         return WithoutInfo(gymnasium.make(self.env, max_episode_steps=self.time_limit))
 
     def suits(self, algo: str) -> bool:
-        fits_actions = _NEEDS_CONTINUOUS.get(algo, self.continuous) == self.continuous
-        return fits_actions and algo in self.algos
+        if self.algos:
+            return algo in self.algos
+        return _NEEDS_CONTINUOUS.get(algo, self.continuous) == self.continuous
 
     def budget(self, algo: str) -> int:
         return min(self.steps, _MOST_STEPS.get(algo, self.steps))
@@ -163,7 +164,10 @@ _HELD_OUT = {
     "space_invaders": _gymnax("SpaceInvaders-MinAtar", 100_000, (131, _GYMNAX)),
     "walker2d": _mujoco("Walker2d-v5", 150_000, (4717.8, _ZOO)),
 }
+_WITH_DICT_ACTIONS = ("ppo", "a2c", "trpo", "sac")
 _WITHOUT_BASELINES = {
+    "refill": _structured("Refill", 50_000, episodes=1000, algos=_WITH_DICT_ACTIONS),
+    "refill_bins": _structured("RefillInBins", 50_000, episodes=1000, algos=_WITH_DICT_ACTIONS),
     # It trains on one to three jobs, and is scored on nine.
     "dispatch": _structured(
         "Dispatch",

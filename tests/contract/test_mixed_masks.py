@@ -163,6 +163,7 @@ def test_act_and_predict_take_a_mask_in_the_actions_structure(sac):
     for masks in ({"tool": TOOLS}, rows, np.c_[np.ones((3, 2)), TOOLS]):
         assert sac.predict(seen, action_mask=masks)["tool"].tolist() == [1, 2, 3]
     assert [sac.act([0.0], each, sample=True)["tool"] for each in rows] == [1, 2, 3]
+    assert sac(seen)["tool"].numpy().tolist() == sac.predict(seen)["tool"].tolist()
     with pytest.raises(tfrl.InputError, match="to have 3 rows"):
         sac.predict(seen, action_mask={"tool": TOOLS[:2]})
 

@@ -312,7 +312,7 @@ class Agent(Algorithm):
         self,
         x: Nested,
         state: ArrayLike | None = None,
-        action_mask: ArrayLike | None = None,
+        action_mask: Nested = None,
         *,
         batch_size: int = 1024,
         verbose: int | str = 0,
@@ -320,9 +320,7 @@ class Agent(Algorithm):
         """Greedy actions for a batch of raw observations; with memory, (actions, new state)."""
         return self._controller.predict(x, state, action_mask, batch_size)
 
-    def act(
-        self, observation: Nested, action_mask: ArrayLike | None = None, *, sample: bool = False
-    ) -> Any:
+    def act(self, observation: Nested, action_mask: Nested = None, *, sample: bool = False) -> Any:
         """The greedy action for one observation, or a sample. Memory lasts until `reset_state`."""
         return self._controller.act(observation, action_mask, sample)
 
@@ -337,7 +335,7 @@ class Agent(Algorithm):
         self,
         observations: Nested,
         state: ArrayLike | None = None,
-        action_mask: ArrayLike | None = None,
+        action_mask: Nested = None,
     ) -> np.ndarray:
         """The discounted return that the critic expects, [B], in the environment's rewards."""
         return inspection.value(self, self._controller.inputs(observations, state, action_mask))
@@ -347,7 +345,7 @@ class Agent(Algorithm):
         observations: Nested,
         actions: ArrayLike | None = None,
         state: ArrayLike | None = None,
-        action_mask: ArrayLike | None = None,
+        action_mask: Nested = None,
     ) -> np.ndarray:
         """The same after each of `actions`, [B], or else after every choice, [B, choices]."""
         inputs = self._controller.inputs(observations, state, action_mask)
@@ -358,7 +356,7 @@ class Agent(Algorithm):
         observations: Nested,
         actions: ArrayLike,
         state: ArrayLike | None = None,
-        action_mask: ArrayLike | None = None,
+        action_mask: Nested = None,
     ) -> np.ndarray:
         """Of sampling `actions`, [B]. For a Box it is a density, in the environment's units."""
         inputs = self._controller.inputs(observations, state, action_mask, for_critic=False)
@@ -406,7 +404,7 @@ class Agent(Algorithm):
         inputs = self.spaces.acting.flatten(observations)
         rows = tf.shape(tf.nest.flatten(inputs)[0])[0]
         inputs |= {"state": tf.zeros([rows, self.state_size])}
-        inputs |= {MASK: tf.ones([rows, self.spaces.actions.width], tf.bool)}
+        inputs |= {MASK: tf.ones([rows, self.spaces.actions.mask_width], tf.bool)}
         return self.spaces.actions.unflatten(self.serve(inputs))
 
     def make_train_function(self, force: bool = False) -> None:

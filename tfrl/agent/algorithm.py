@@ -189,7 +189,7 @@ class Algorithm(keras.Model):
         if spaces.actions.mixed and not self.mixes_actions:
             raise InputError(
                 f"{type(self).__name__} cannot mix choices and amounts, as {spaces.action} does. "
-                "Try PPO, or for a log BC."
+                "Try PPO or SAC, or for a log IQL."
             )
         self.spaces = spaces
         self.factory = NetworkFactory(
