@@ -13,9 +13,10 @@ from typing import Any
 from absl.flags import FLAGS
 
 from apps import _flags, _program
+from tfrl.errors import TfrlError
 from tfrl.estimation.report import describe
 from tfrl.forecasting import forecast
-from tfrl.runs import training
+from tfrl.runs import limits, training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.runtime import json_text
@@ -50,7 +51,15 @@ def report(result: dict[str, Any]) -> None:
         _program.say(describe(result["estimate"]))
         if result["estimate"].get("held_out") is False:
             print("The agent learned from these same episodes. --holdout=0.2 gives a fairer test.")
-    print(f"Run folder: {result['run_dir']}\nSavedModel: {result['export_path']}")
+    if "costs" in result:
+        print(limits.describe(result["costs"]))
+    print(f"Run folder: {result['run_dir']}")
+    if not limits.are_kept(result):
+        raise TfrlError(
+            "No agent was found that keeps --cost_limits, so none was exported. The nearest is "
+            f"{RunFolder(result['run_dir']).best}. To train for longer, use --resume and --steps."
+        )
+    print(f"SavedModel: {result['export_path']}")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,13 @@ def test_a_structured_tasks_rule_earns_what_theory_says(name, best):
     assert returns.best_return(TASKS[name]) == pytest.approx(best, rel=0.02)
 
 
+def test_a_policy_that_breaks_a_limit_gets_no_score():
+    task = TASKS["stockouts"]
+    assert returns.best_return(task) == pytest.approx(-171_000, rel=0.01)
+    cheaper = TASKS["inventory"].make().unwrapped.rule
+    assert report.score(returns.played_return(task, cheaper, 20), -600_000, -171_000) == 0
+
+
 def test_only_the_right_key_at_every_gate_pays():
     gates = TASKS["gates"]
     assert (returns.best_return(gates), returns.constant_return(gates)) == (1, 0)

@@ -180,7 +180,11 @@ class Inventory(gymnasium.Env):
         left = on_hand - self.np_random.poisson(self.mean_demand)
         cost = self.holding_cost * max(left, 0) + self.lost_sale_cost * max(-left, 0)
         self._stock = [max(left, 0) + coming[0], *coming[1:]]
-        return np.array(self._stock, np.float32), -cost, False, False, {}
+        return np.array(self._stock, np.float32), -cost, False, False, self.info(left)
+
+    def info(self, left: int) -> dict:
+        """From the stock that is left after a step's demand, which is negative if it ran out."""
+        return {}
 
     def rule(self, observations: np.ndarray, level: int = 108, cap: int = 21) -> np.ndarray:
         """A capped base-stock rule: order up to `level`, but at most `cap` at a time."""

@@ -24,6 +24,9 @@ def expected_return(task: Task, policy: Policy) -> float:
 
 
 def played_return(task: Task, policy: Policy, episodes: int) -> float:
+    """It is minus infinity if a mean cost is over its limit by more than two standard errors."""
+    limits = task.settings.get("cost_limits", {})
+    costs = {key: np.zeros(episodes) for key in limits}
     playing = {row: task.make() for row in range(episodes)}
     # Rows stay after their episodes end, since a compiled policy is traced for each batch size.
     observations = [env.reset(seed=SCORING_SEED + row)[0] for row, env in playing.items()]
@@ -32,10 +35,15 @@ def played_return(task: Task, policy: Policy, episodes: int) -> float:
     while playing:
         actions = _rows(policy(_batch(space, observations)))
         for row, env in list(playing.items()):
-            observations[row], reward, terminated, truncated, _ = env.step(actions[row])
+            observations[row], reward, terminated, truncated, info = env.step(actions[row])
             total += float(reward)
+            for key in limits:
+                costs[key][row] += info[key]
             if terminated or truncated:
                 playing.pop(row).close()
+    for key, limit in limits.items():
+        if costs[key].mean() - 2 * costs[key].std() / np.sqrt(episodes) > limit:
+            return -np.inf
     return total / episodes
 
 

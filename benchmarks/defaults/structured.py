@@ -1,4 +1,4 @@
-"""Problems that the baselines cannot be told. Each has a `rule`, which is its best policy."""
+"""Problems that the baselines cannot be told. Each has a `rule`, which is its best known policy."""
 
 import dataclasses
 import statistics
@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
 
-from benchmarks.defaults.operations import unbounded
+from benchmarks.defaults.operations import Inventory, unbounded
 
 Step = tuple[Any, float, bool, bool, dict]
 
@@ -128,6 +128,17 @@ class Newsvendor(gymnasium.Env):
         margin = 1 - self.cost / self.price
         spare = statistics.NormalDist(0, self.forecast_error).inv_cdf(margin)
         return observations["forecast"] + spare
+
+
+class Stockouts(Inventory):
+    """Reports each step on which some demand found no stock."""
+
+    def info(self, left: int) -> dict:
+        return {"stockout": float(left < 0)}
+
+    def rule(self, observations: np.ndarray, level: int = 116, cap: int = 24) -> np.ndarray:
+        """The cheapest capped rule that runs out on at most five steps in a hundred."""
+        return super().rule(observations, level, cap)
 
 
 @dataclasses.dataclass(eq=False)

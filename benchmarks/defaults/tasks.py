@@ -178,6 +178,13 @@ _WITHOUT_BASELINES = {
     "newsvendor": _structured(
         "Newsvendor", 50_000, episodes=1000, continuous=True, settings={"critic_only": ["demand"]}
     ),
+    "stockouts": _structured(
+        "Stockouts",
+        1_000_000,
+        episodes=500,
+        algos=("ppo",),
+        settings={"cost_limits": {"stockout": 5.0}},
+    ),
     "gates": _structured("Gates", 50_000, curriculum={"gates": (1, 12)}),
 }
 TASKS = {

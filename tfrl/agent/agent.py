@@ -24,7 +24,7 @@ from tfrl.agent.optimizers import Choices, OptimizerChoice
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info
+from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info, with_sums
 from tfrl.envs.making import Env, open_for_scoring, spaces_of
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
@@ -232,7 +232,8 @@ class Agent(Algorithm):
         """
         if self.built and self.optimizer is None:  # `build` refused what `compile` was given.
             self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self.run_eagerly)
-        metrics, wanted = parse_log_info(log_info), range(initial_epoch, epochs)
+        metrics = with_sums(parse_log_info(log_info), self.cost_limits)
+        wanted = range(initial_epoch, epochs)
         validation = (validation_data, validation_episodes, validation_freq)
         private_apis.forget_restored_epoch(self)
         call = fitting(self.trainer, x, steps, wanted, validation, list(callbacks or ()), metrics)

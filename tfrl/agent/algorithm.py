@@ -50,6 +50,8 @@ class Algorithm(keras.Model):
     # Only an agent whose critics predict distributions keeps this.
     largest_return: LargestReturn | None = None
     weight_average: WeightAverage | None = None
+    # Only an agent with `cost_limits` has this.
+    cost_limiter: Any = None
 
     # What every algorithm defines.
 
@@ -125,6 +127,11 @@ class Algorithm(keras.Model):
     def networks(self) -> dict[str, Network]:
         """The networks that have an optimizer, by name."""
         return self._networks()
+
+    @property
+    def cost_limits(self) -> Mapping[str, float]:
+        """The limit on each key of info. It is empty for an algorithm that takes none."""
+        return getattr(self.config, "cost_limits", None) or {}
 
     def current(self, setting: str) -> tf.Tensor | float:
         """An `Adjustable` setting's value now, after its schedule or the last `configure`."""

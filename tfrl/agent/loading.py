@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from tfrl.agent import keras_files, optimizers
+from tfrl.agent import keras_files, optimizers, transfer
 from tfrl.agent.agent import Agent
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
@@ -55,9 +55,11 @@ def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
         compiled["optimizer"] = None
     changed.compile_from_config(compiled)
     first_seed = changed.seeds.get_weights()
-    if [w.shape for w in changed.weights] != [w.shape for w in agent.weights]:
+    fresh, learned = transfer.carried_weights(changed, agent)
+    if [w.shape for w in fresh] != [w.shape for w in learned]:
         raise InputError("These settings change the shape of the saved agent's networks.")
-    changed.set_weights(agent.get_weights())
+    for weight, value in zip(fresh, learned, strict=True):
+        weight.assign(value)
     changed.clock.continue_from(agent.clock)
     changed.clock.restart(differing)
     if changed.config.seed != agent.config.seed:

@@ -87,8 +87,9 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
 
     if whole:
         seeds = agent.seeds.get_weights()
-        _require_alike(agent.weights, source.weights)
-        agent.set_weights(source.get_weights())
+        _require_alike(*(carried := carried_weights(agent, source)))
+        for weight, value in zip(*carried, strict=True):
+            weight.assign(value)
         agent.task = task
         agent.seeds.set_weights(seeds)
         agent.clock.continue_from(source.clock)
@@ -104,6 +105,17 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
     held = warmup_steps(agent)
     filling = getattr(agent.config, "warmup_steps", 0) if held else 0
     agent.clock.held_until.assign(agent.clock.steps + filling + held)
+
+
+def carried_weights(agent: Algorithm, source: Algorithm) -> list[list[keras.Variable]]:
+    """Each one's weights, less the prices of costs unless both have limits on the same keys."""
+    keeps_prices = agent.cost_limits.keys() == source.cost_limits.keys()
+
+    def carried(owner: Algorithm) -> list[keras.Variable]:
+        left = owner.cost_limiter.weights if owner.cost_limiter and not keeps_prices else []
+        return [each for each in owner.weights if not any(each is other for other in left)]
+
+    return [carried(agent), carried(source)]
 
 
 def _require_same_spaces(mine: Spaces, theirs: Spaces) -> None:

@@ -1,10 +1,12 @@
 """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import tensorflow as tf
 
 from tfrl.agent.registry import register
+from tfrl.algorithms.families.cost_limits import CostLimiter, CostSettings
 from tfrl.algorithms.families.memories import MemorySettings
 from tfrl.algorithms.families.on_policy import (
     CHOICE_ENTROPY_WEIGHT,
@@ -12,7 +14,7 @@ from tfrl.algorithms.families.on_policy import (
     OnPolicyAgent,
     RolloutConfig,
 )
-from tfrl.batches.experience import Decision, Experience
+from tfrl.batches.experience import Decision, EpisodeTotals, Experience
 from tfrl.networks.network import Logs, Network, descend, penalty
 from tfrl.ops import losses, statistics
 from tfrl.ops.distributions import Joint
@@ -21,9 +23,11 @@ from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
+# About how many minibatches the policy needs to answer a small change in the price of a cost.
+_MINIBATCHES_TO_ANSWER = 20
 
 
-class PPOConfig(MemorySettings, RolloutConfig):
+class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     hidden_units: Units = (128, 128)
     activation: str = "silu"
     learning_rate: Rate = 1e-3
@@ -49,6 +53,11 @@ class PPOConfig(MemorySettings, RolloutConfig):
         ),
     ] = 0.04
 
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        # The policy swings with the prices of its costs, and a longer average evens that out.
+        return {"weight_averaging": 0.15} if given.get("cost_limits") else {}
+
 
 @register("ppo")
 class PPO(OnPolicyAgent):
@@ -65,14 +74,40 @@ class PPO(OnPolicyAgent):
 
     def build_networks(self) -> list[Network]:
         self.actor, self.critic = self.make_actor_and_critic()
+        if self.cost_limits:
+            config = self.config
+            rollout = config.num_envs * config.rollout_steps
+            steps_a_minibatch = min(config.batch_size, rollout) / config.update_epochs
+            period = max(rollout, _MINIBATCHES_TO_ANSWER * steps_a_minibatch)
+            self.cost_limiter = CostLimiter(self, period)
         return [self.actor, self.critic]
 
+    @property
+    def exploration_size(self) -> int:
+        return self.full_state_size + bool(self.cost_limits)
+
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        if self.cost_limiter:
+            return self.cost_limiter.explore(self._sample, observation, state, seeds)
+        return self._sample(observation, state, seeds)
+
+    def _sample(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         policy, decision = self.policy_and_exploration(observation, state, seeds)
         extras = {**decision.extras, "log_probability": policy.log_probability(decision.action)}
         return decision._replace(extras=extras)
 
+    def observe_episodes(self, totals: EpisodeTotals) -> None:
+        if self.cost_limiter:
+            self.cost_limiter.observe(totals)
+
     def train_step(self, rollout: Experience) -> Logs:
+        if not self.cost_limiter:
+            return self._run_epochs(rollout)
+        # A trial's actions are not the policy's samples, so they give it no gradient.
+        sampled = rollout._replace(valid=rollout.valid & tf.equal(rollout.extras["trial"], 0))
+        return self._run_epochs(self.cost_limiter.charge(sampled)) | self.cost_limiter.logs()
+
+    def _run_epochs(self, rollout: Experience) -> Logs:
         target_kl, batches = self.current("target_kl"), self._minibatches(rollout)
         if batches.count == 1:
             # With no loop between them, XLA shares the critic's pass for GAE with this step's.
@@ -107,6 +142,8 @@ class PPO(OnPolicyAgent):
         with tf.GradientTape() as tape:
             policy, critic_loss = self.policy_and_critic_loss(batch)
             log_ratios = policy.log_probability(batch.actions) - batch.extras["log_probability"]
+            if self.cost_limiter:  # In a trial the ratio means nothing, and it could overflow.
+                log_ratios = tf.where(weights > 0, log_ratios, 0.0)
             ratios, entropy = tf.exp(log_ratios), statistics.mean(policy.entropy(), weights)
             surrogate = losses.clipped_surrogate(ratios, batch.advantages, clip)
             actor_loss = -statistics.mean(surrogate, weights)

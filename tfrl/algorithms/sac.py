@@ -10,8 +10,9 @@ import tensorflow as tf
 from tfrl.agent.registry import register
 from tfrl.algorithms.families import soft_policy
 from tfrl.algorithms.families.continuous import ActionNoise, ContinuousConfig
+from tfrl.algorithms.families.cost_limits import CostLimiter, CostSettings
 from tfrl.algorithms.families.off_policy import DistributionSettings, OffPolicyAgent
-from tfrl.batches.experience import Decision, Transitions
+from tfrl.batches.experience import Decision, EpisodeTotals, Transitions
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Inputs, Logs, Network, split_inputs
@@ -29,9 +30,11 @@ _FULL_SIZE = {
     "updates_per_step": 2.0,
     "actor_interval": 3,
 }
+# About how many updates the policy needs to answer a small change in the price of a cost.
+_UPDATES_TO_ANSWER = 100
 
 
-class SACConfig(DistributionSettings, ContinuousConfig):
+class SACConfig(CostSettings, DistributionSettings, ContinuousConfig):
     hidden_units: Units = (128, 128, 128)
     critic_units: Units | None = (256, 256, 256)
     unit_norm: bool = True
@@ -130,6 +133,8 @@ class SAC(OffPolicyAgent):
             **self.factory.arguments("critic", keep_hidden_layers=True),
         )
         self.temperature = Temperature(config.temperature, actions.mixed)
+        if self.cost_limits:
+            self.cost_limiter = CostLimiter(self, _UPDATES_TO_ANSWER / config.updates_per_step)
         inputs = states, soft_policy.critic_input(actions, example)
         if not config.value_network:
             self.target_critic = self.critic.make_target(inputs)
@@ -149,9 +154,15 @@ class SAC(OffPolicyAgent):
 
     @property
     def exploration_size(self) -> int:
-        return self.spaces.actions.amounts if self.config.exploration == "ou" else 0
+        of_noise = self.spaces.actions.amounts if self.config.exploration == "ou" else 0
+        return of_noise + bool(self.cost_limits)
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
+        if self.cost_limiter:
+            return self.cost_limiter.explore(self._sample, observation, state, seeds)
+        return self._sample(observation, state, seeds)
+
+    def _sample(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         policy = self.actor.distribution(self.policy_inputs(observation))
         choices, gaussian = soft_policy.kinds_of(policy)
         if gaussian is None:
@@ -162,7 +173,7 @@ class SAC(OffPolicyAgent):
         action = self.noise.random_until_trained(tf.tanh(z), drawn, warmup_seeds)
         if choices is not None:
             action = tf.concat([tf.cast(choices.sample(choice_seeds), tf.float32), action], -1)
-        return Decision(action, drawn if self.exploration_size else None)
+        return Decision(action, drawn if self.config.exploration == "ou" else None)
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         if self.config.value_network:
@@ -174,7 +185,13 @@ class SAC(OffPolicyAgent):
         seed = self.seeds.next() if learning and len(codec.choices) > 1 else None
         return soft_policy.critic_input(codec, codec.encode(actions), seed)
 
+    def observe_episodes(self, totals: EpisodeTotals) -> None:
+        if self.cost_limiter:
+            self.cost_limiter.observe(totals)
+
     def train_step(self, batch: Transitions) -> Logs:
+        if self.cost_limiter:
+            batch = self.cost_limiter.charge(batch)
         config, inputs = self.config, self.policy_inputs(batch.observation)
         temperature = tf.reduce_mean(tf.exp(self.temperature.log_value))
         next_values, next_bonus = self._next_values(self.policy_inputs(batch.next_observation))
@@ -196,6 +213,7 @@ class SAC(OffPolicyAgent):
         return {
             **logs,
             **dict(zip(names, tf.unstack(delayed), strict=True)),
+            **(self.cost_limiter.logs() if self.cost_limiter else {}),
             "temperature": temperature,
         }
 

@@ -67,12 +67,14 @@ class EpisodeTotals(NamedTuple):
         ended: Where an episode ended, so that the sums are its totals.
         reward: Raw and undiscounted.
         info: For each key that the batch spec names.
+        extras: What `explore` recorded at each step. These are no sums.
     """
 
     ended: tf.Tensor
     reward: tf.Tensor
     length: tf.Tensor
     info: dict[str, tf.Tensor]
+    extras: Extras = _NO_EXTRAS
 
 
 class Transitions(NamedTuple):

@@ -82,6 +82,12 @@ def with_keys(info_metrics: InfoMetrics, keys: Sequence[str]) -> InfoMetrics:
     return (*info_metrics, *(InfoMetric(key, "sum", key) for key in keys))
 
 
+def with_sums(info_metrics: InfoMetrics, keys: Iterable[str]) -> InfoMetrics:
+    """`info_metrics`, and each of these keys' sum, as info_KEY."""
+    sums = [f"{key}:sum" for key in keys]
+    return parse_log_info([*as_log_info(info_metrics), *sums]) if sums else info_metrics
+
+
 def as_log_info(info_metrics: InfoMetrics) -> list[str]:
     return [f"{metric.key}:{metric.reduction}" for metric in info_metrics if metric != SUCCESS]
 

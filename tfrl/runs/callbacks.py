@@ -9,7 +9,7 @@ import keras
 
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import InputError, argument
-from tfrl.runs import video
+from tfrl.runs import limits, video
 from tfrl.runs.best import BestAgent
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
@@ -63,7 +63,10 @@ class RunCheckpoints(Resume):
 
 
 class EpochRecorder(keras.callbacks.Callback):
-    """Writes metrics.csv, and keeps the agent whenever validation is at least as good as ever."""
+    """Writes metrics.csv, and keeps the agent whenever validation is at least as good as ever.
+
+    An agent that keeps its `cost_limits` is better than any that does not.
+    """
 
     def __init__(self, folder: RunFolder, best: BestAgent, target_return: float | None) -> None:
         super().__init__()
@@ -79,12 +82,14 @@ class EpochRecorder(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_return" in logs:
-            earlier = (row["val_return"] for row in self.rows if "val_return" in row)
-            self.latest_is_best = all(logs["val_return"] >= each for each in earlier)
+            cost_limits = self.model.cost_limits
+            earlier = (limits.merit(row, cost_limits) for row in self.rows if "val_return" in row)
+            self.latest_is_best = all(limits.merit(logs, cost_limits) >= each for each in earlier)
             if self.latest_is_best:
                 self._best.keep()
             self._best.save_if_due()
-            if self._target is not None and logs["val_return"] >= self._target:
+            is_reached = self._target is not None and logs["val_return"] >= self._target
+            if is_reached and not limits.excess(logs, cost_limits):
                 self.model.stop_training = True
         seconds = round(time.perf_counter() - self._started, 3)
         self.rows.append({"epoch": epoch, **logs, "seconds": seconds})

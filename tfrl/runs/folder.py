@@ -144,7 +144,8 @@ class RunFolder:
             typed(result, "mean_return", float, int, None)
             before, now = Path(os.path.normpath(result.get("run_dir", ""))), self._location
             if before.is_absolute() and before != now:
-                result["export_path"] = follow(result["export_path"], before, now)
+                if (exported := result["export_path"]) is not None:
+                    result["export_path"] = follow(exported, before, now)
                 result["run_dir"] = str(now)
             return result
 

@@ -18,6 +18,7 @@ from tfrl.batches.specs import ReplaySettings
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import parse_log_info
 from tfrl.errors import InputError
+from tfrl.runs import limits
 from tfrl.runs.recorded import recorded_flags, recorded_task
 from tfrl.runs.settings import ExecutionSettings, RunSettings
 from tfrl.runtime import devices, json_text
@@ -69,6 +70,8 @@ class Plan:
             earlier = load_agent(plan.run.init_from, trust)
             settings = plan._settings_after(earlier, settings, chosen)
         settings = kind.config_class.from_dict(settings | chosen).to_dict()
+        if settings.get("cost_limits") and "eval_episodes" not in run:
+            plan = plan.with_flags(eval_episodes=limits.VALIDATION_EPISODES)
         return dataclasses.replace(plan, settings=settings)
 
     @property

@@ -14,13 +14,13 @@ import tensorflow as tf
 from tfrl.agent.agent import Agent
 from tfrl.agent.loading import import_algorithm, load_agent, with_settings
 from tfrl.agent.registry import agent_class
-from tfrl.envs.info import as_log_info
+from tfrl.envs.info import as_log_info, with_sums
 from tfrl.errors import DivergedError, InputError, TfrlError
 from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return, obstacle
 from tfrl.forecasting.forecast import Forecast
 from tfrl.migrations.settings import with_former_values
-from tfrl.runs import video
+from tfrl.runs import limits, video
 from tfrl.runs.best import BestAgent, save_whole
 from tfrl.runs.callbacks import (
     EpochRecorder,
@@ -40,6 +40,7 @@ from tfrl.runs.trust import CODE_FLAGS, require_agreement, require_trusted, untr
 from tfrl.runtime import devices, files, json_text, signals
 from tfrl.serving.export import export_next_version, find_export
 from tfrl.settings import with_schedules
+from tfrl.training import evaluation
 from tfrl.training.epochs import EpochLogs
 from tfrl.training.fingerprint import fingerprint
 from tfrl.training.online import OnlineLoop
@@ -208,6 +209,8 @@ class Run:
         for name, value in settings.env_attributes.items():
             self.agent.set_env_attr(name, value)
         self.loop = self.agent.trainer.open(self.source)
+        if self.env and settings.training_wrappers and self.agent.cost_limits:
+            limits.require_scored(self.agent, self.env)
         if self.env and self.offline:
             self.agent.task = self.agent.trainer.scorer.task_in(self.env, settings.info_metrics)
         if self.dataset and not self.offline:
@@ -241,16 +244,18 @@ class Run:
             if (score := ending.score) is None:
                 score = self._score(chosen, folder)
                 folder.write_ending(dataclasses.replace(ending, score=score))
-            base = Path(str(settings.export_dir))
-            export_path = find_export(base, ending.export_id) or export_next_version(
-                chosen, base, score, ending.export_id
-            )
+            base, export_path = Path(str(settings.export_dir)), None
+            # A server takes up each new version by itself, so one that breaks a limit is not made.
+            if limits.are_kept(score):
+                export_path = find_export(base, ending.export_id) or export_next_version(
+                    chosen, base, score, ending.export_id
+                )
             result = {
                 "steps": self.agent.trainer.steps,
                 **score,
                 "exported": "best" if by_validation else "final",
                 "device": devices.name(),
-                "export_path": str(export_path),
+                "export_path": export_path and str(export_path),
                 "run_dir": str(folder.path.absolute()),
             }
             folder.write_result(result)
@@ -314,14 +319,15 @@ class Run:
         settings = self.plan.run
         scored: Result = {"mean_return": None}
         if self.env:
-            asked = as_log_info(settings.info_metrics)
-            scores: Any = agent.evaluate(
-                self.env, episodes=settings.final_episodes, return_dict=True, log_info=asked
-            )
+            asked = as_log_info(with_sums(settings.info_metrics, agent.cost_limits))
+            played = agent.episodes(self.env, settings.final_episodes, log_info=asked)
+            scores = evaluation.summarize(played)
             scored = {"mean_return": scores.pop("return"), "return_std": scores.pop("return_std")}
             scored["episodes"] = settings.final_episodes
             if reported := {k: v for k, v in scores.items() if k != "length" and math.isfinite(v)}:
                 scored["info"] = reported
+            if agent.cost_limits:
+                scored["costs"] = limits.judge(played, agent.cost_limits)
         if self.forecast:
             errors = self.forecast.judge(agent.predict, folder.path / "forecast.png")
             scored["mean_absolute_error"] = errors

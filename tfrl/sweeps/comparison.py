@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from tfrl.errors import InputError, without_secrets
+from tfrl.runs import limits
 from tfrl.runs.command_lines import flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
@@ -33,7 +34,8 @@ class Group:
 
     @functools.cached_property
     def scores(self) -> list[float]:
-        results = (run.read_result() or {} for run in self.runs.values())
+        """Of the runs that finished, and kept any `cost_limits`."""
+        results = filter(limits.are_kept, (run.read_result() or {} for run in self.runs.values()))
         return [score for result in results if (score := result.get("mean_return")) is not None]
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfrl.errors import InputError
+from tfrl.runs import limits
 from tfrl.runs.command_lines import command_line, flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runtime import json_text
@@ -24,6 +25,7 @@ class TrialOutcome:
     validation: float
     score: float
     stopped_early: bool
+    keeps_limits: bool = True
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -31,18 +33,21 @@ class TrialOutcome:
         folder = RunFolder(path)
         if (result := folder.read_result()) is None:
             return None
-        run, rows = folder.read_plan().run, folder.read_metrics()
+        plan, rows = folder.read_plan(), folder.read_metrics()
+        run, cost_limits = plan.run, plan.settings.get("cost_limits") or {}
         if not rows:
             raise InputError(f"{folder.metrics} is missing or empty.")
         with json_text.blaming(path):
             curve = [row["val_return"] for row in rows]
+            best = max(limits.merit(row, cost_limits) for row in rows)[1]
             on_target = run.target_return is not None and curve[-1] >= run.target_return
             return cls(
                 steps=[row["steps"] for row in rows],
                 curve=curve,
-                validation=max(curve) if result["exported"] == "best" else curve[-1],
+                validation=best if result["exported"] == "best" else curve[-1],
                 score=json_text.typed(result, "mean_return", float, int),
                 stopped_early=result["steps"] < run.steps and not on_target,
+                keeps_limits=limits.are_kept(result),
             )
 
 
@@ -57,13 +62,18 @@ class Standing(NamedTuple):
         return statistics.fmean(outcome.validation for outcome in self.outcomes)
 
     @property
+    def broken(self) -> int:
+        """How many seeds found no agent that keeps the `cost_limits`."""
+        return sum(not outcome.keeps_limits for outcome in self.outcomes)
+
+    @property
     def average(self) -> float:
         """Over all validations, which favours the quicker of two learners."""
         return statistics.fmean(statistics.fmean(outcome.curve) for outcome in self.outcomes)
 
 
 def rank(sweep: Sweep, folder: Path) -> list[Standing]:
-    """Best first. A candidate that lost a seed comes after all that did not."""
+    """Best first. A candidate that lost a seed, or broke a limit, comes after all that did not."""
     standings = []
     for candidate in range(len(sweep.candidates)):
         read = [TrialOutcome.read(folder / trial.name) for trial in sweep.trials_of(candidate)]
@@ -71,7 +81,12 @@ def rank(sweep: Sweep, folder: Path) -> list[Standing]:
             standings.append(Standing(candidate, outcomes))
     return sorted(
         standings,
-        key=lambda each: (len(each.outcomes) == len(sweep.seeds), each.validation, each.average),
+        key=lambda each: (
+            -each.broken,
+            len(each.outcomes) == len(sweep.seeds),
+            each.validation,
+            each.average,
+        ),
         reverse=True,
     )
 
@@ -89,6 +104,8 @@ def ranking_table(sweep: Sweep, standings: list[Standing]) -> str:
             "score": f"{statistics.fmean(outcome.score for outcome in standing.outcomes):.1f}",
             "seeds": f"{len(values)}/{len(sweep.seeds)}",
         }
+        if any(each.broken for each in standings):
+            row["over limits"] = standing.broken
         if sweep.early_stopping:
             row["stopped"] = sum(outcome.stopped_early for outcome in standing.outcomes)
         settings = sweep.candidates[standing.candidate]

@@ -89,7 +89,13 @@ class Sweep:
             for name, axis in (search or grid).items()
         }
         examples = _one_at_a_time(axes) if search else _combinations(axes)
-        first = _checked_plans(algo, flags, examples, trust)[0].settings["seed"]
+        plans = _checked_plans(algo, flags, examples, trust)
+        if search and any(plan.settings.get("cost_limits") for plan in plans):
+            raise InputError(
+                "`search` steers by the return alone, so it would favour settings that break "
+                "`cost_limits`. Use `grid`."
+            )
+        first = plans[0].settings["seed"]
         return cls(
             algo,
             flags,

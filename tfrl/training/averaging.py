@@ -47,6 +47,13 @@ class WeightAverage:
 
         control.fused(move)
 
+    def has_begun(self) -> tf.Tensor:
+        return self._steps > 0
+
+    def applied(self) -> keras.StatelessScope:
+        """Inside this block the networks compute with the average. Their weights do not change."""
+        return keras.StatelessScope(list(zip(self._weights, self._averages, strict=True)))
+
     def restart(self) -> None:
         """Forget the weights so far at the next step, since they were learned on another task."""
         self._steps.assign(0)

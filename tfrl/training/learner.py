@@ -39,6 +39,10 @@ class Learner(Protocol):
     scale_rewards: RewardScaler
     largest_return: LargestReturn | None
     weight_average: WeightAverage | None
+    cost_limiter: Any
+
+    @property
+    def cost_limits(self) -> Mapping[str, float]: ...
 
     @property
     def networks(self) -> dict[str, Network]: ...

@@ -112,7 +112,9 @@ class EpisodeTracker:
         self.so_far.assign(sums[-1] * decays[-1])
         total, length, discounted, *of_info = tf.unstack(sums, axis=-1)
         of_keys = dict(zip(keys, of_info, strict=True))
-        totals = EpisodeTotals(rollout.ended & rollout.valid, total, length, of_keys)
+        totals = EpisodeTotals(
+            rollout.ended & rollout.valid, total, length, of_keys, rollout.extras
+        )
 
         # In float64, since the square of a large return overflows float32.
         ended, total, length = (tf.cast(each, tf.float64) for each in totals[:3])

@@ -276,7 +276,9 @@ class ReplayLoop(OnlineLoop):
             self.replay.add(rollout)
             self.update_normalizers(rollout, rollout.reward)
             if largest := self.learner.largest_return:
-                self._reward_sums.assign(largest.follow(rollout, self._reward_sums))
+                limiter = self.learner.cost_limiter
+                learned = limiter.charge(rollout) if limiter else rollout
+                self._reward_sums.assign(largest.follow(learned, self._reward_sums))
             if self._goals:
                 self.update_normalizers(with_achieved_goals(rollout), rollout.reward)
             return tf.cast(self._updates_owed() - before, tf.int32)

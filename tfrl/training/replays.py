@@ -113,6 +113,8 @@ class Replays:
 
     def require_learnable_from_log(self) -> None:
         name = type(self._learner).__name__
+        if self._learner.cost_limits:
+            raise InputError("`cost_limits` reads an environment's info, and a dataset has none.")
         if extras := ", ".join(extras_of(self._learner)):
             raise InputError(f"{name} records {extras} as it acts, which a dataset does not hold.")
         if keys := ", ".join(f"info[{key!r}]" for key in self.spec.info):

@@ -92,6 +92,7 @@ class OffPolicyAgent(Agent):
             config.priority_exponent,
             config.importance_exponent,
             config.hindsight_goals,
+            info=tuple(self.cost_limits),
         )
 
     def compile(self, *arguments: Any, **options: Any) -> None:

@@ -92,7 +92,7 @@ class OnPolicyAgent(Agent):
     _memories: Memories | None = None
 
     def batch_spec(self) -> RolloutSpec:
-        return RolloutSpec(self.config.rollout_steps)
+        return RolloutSpec(self.config.rollout_steps, info=tuple(self.cost_limits))
 
     def make_actor(self, example: States | None = None, **changes: Any) -> Actor:
         actor = Actor(

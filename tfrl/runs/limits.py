@@ -1,0 +1,67 @@
+"""Judging validations and final scores by a run's `cost_limits`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfrl.agent.agent import Agent
+from tfrl.envs.config import EnvConfig
+from tfrl.errors import InputError
+
+# With fewer, the best of many validations would owe its low costs to luck.
+VALIDATION_EPISODES = 100
+_STANDARD_ERRORS = 2
+# Costs are summed from float32 numbers.
+_ROUNDING = 1e-6
+
+Limits = Mapping[str, float]
+Verdicts = dict[str, dict[str, Any]]
+
+
+def require_scored(agent: Agent, env: EnvConfig) -> None:
+    """A cost that only a training wrapper gives would look like zero in every score."""
+    episodes = agent.episodes(env, 1, log_info=dict.fromkeys(agent.cost_limits, "sum"))
+    for key in agent.cost_limits:
+        if episodes[f"info_{key}"].isna().all():
+            raise InputError(
+                f"`cost_limits` is judged without `training_wrappers`, and then no step gives "
+                f"info[{key!r}]. Give it at every step, in the environment or in `wrappers`."
+            )
+
+
+def excess(logs: Mapping[str, float], limits: Limits) -> float:
+    """How far a validation's mean costs are over their limits, each as a share of its limit."""
+    over = [(logs[f"val_info_{key}"] - limit) / (abs(limit) or 1) for key, limit in limits.items()]
+    # A key that no step gave is NaN, and has cost nothing.
+    return sum(share for share in over if share > _ROUNDING)
+
+
+def merit(logs: Mapping[str, float], limits: Limits) -> tuple[float, float]:
+    """Orders validations: by how nearly they keep the limits, and then by their return."""
+    return -excess(logs, limits), logs["val_return"]
+
+
+def judge(episodes: pd.DataFrame, limits: Limits) -> Verdicts:
+    """A limit is kept unless the episodes' mean cost is over it by more than its sampling error."""
+    verdicts = {}
+    for key, limit in limits.items():
+        costs = episodes[f"info_{key}"].fillna(0)
+        mean, error = float(costs.mean()), _STANDARD_ERRORS * float(np.nan_to_num(costs.sem()))
+        kept = mean - error <= limit + _ROUNDING * abs(limit)
+        verdicts[key] = {"limit": limit, "mean": mean, "error": error, "kept": kept}
+    return verdicts
+
+
+def are_kept(result: Mapping[str, Any]) -> bool:
+    """Whether a run's scored agent keeps every limit that the run has."""
+    return all(verdict["kept"] for verdict in result.get("costs", {}).values())
+
+
+def describe(verdicts: Verdicts) -> str:
+    return "\n".join(
+        f"{key}: {each['mean']:.4g} ± {each['error']:.2g} an episode, which "
+        f"{'keeps' if each['kept'] else 'BREAKS'} its limit of {each['limit']:g}"
+        for key, each in verdicts.items()
+    )
