@@ -460,7 +460,7 @@ def test_a_torso_that_does_not_fit_is_refused(torsos, message):
         small("td3", torsos=torsos()).build(Strict())
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac"])
+@pytest.mark.parametrize("algo", ["dqn", "td3"])
 def test_an_agent_that_refused_one_space_is_saved_whole_for_another(algo, tmp_path):
     agent, (wrong, right) = stepwise(algo), (Box(-1, 1), Discrete(3))[:: 1 if algo == "dqn" else -1]
     with pytest.raises(tfrl.InputError, match="needs"):

@@ -17,7 +17,7 @@ from tests.contract.test_own_networks import (
     stepwise,
     update,
 )
-from tests.toys import OFFLINE, ON_POLICY, Masked, Strict, random_log, small
+from tests.toys import CLASSIC_SAC, OFFLINE, ON_POLICY, Masked, Strict, random_log, small
 from tfrl.agent import presets
 from tfrl.agent.registry import AGENTS
 from tfrl.runs.plan import Plan
@@ -50,14 +50,15 @@ def run_layers(tower, inputs, activation):
     """A tower of one hidden layer, in NumPy."""
     kernel, bias, top, top_bias = tower.get_weights()
     hidden = inputs @ kernel + bias
-    return (np.tanh(hidden) if activation == "tanh" else np.maximum(hidden, 0)) @ top + top_bias
+    by_name = {"tanh": np.tanh(hidden), "silu": hidden / (1 + np.exp(-hidden))}
+    return by_name.get(activation, np.maximum(hidden, 0)) @ top + top_bias
 
 
 class Trained:
     """An agent after one update, beside what NumPy makes of its weights and of what it saw."""
 
     def __init__(self, algo, action_space, **settings):
-        env = Far(action_space)
+        env, settings = Far(action_space), settings | (CLASSIC_SAC if algo == "sac" else {})
         self.agent = stepwise(algo, reward_scale=REWARD_SCALE, learning_rate=0.01, **settings)
         update(self.agent, algo, env)
         seen = np.float64(env.acted_on)

@@ -79,7 +79,7 @@ def test_a_stored_policy_keeps_its_reading_of_the_axes_in_another_agent():
 
 def test_a_built_agent_takes_a_stored_policy_whose_axes_are_not_in_doubt():
     stored = keras.saving.load_model(ROOT / "tests/stored/2/agents/reinforce-dict/agent.keras")
-    agent = tfrl.PPO(hidden_units=(6,))
+    agent = tfrl.PPO(hidden_units=(6,), activation="tanh", scale_choices=False)
     agent.build(stored.spaces)
     agent.init_from(stored)
     np.testing.assert_array_equal(agent.actor.flat_weights(), stored.actor.flat_weights())

@@ -155,6 +155,10 @@ class PPO(OnPolicyAgent):
             elif self.config.entropy_weight is None and self.spaces.actions.choices:
                 choices = policy.choices if isinstance(policy, Joint) else policy
                 actor_loss -= CHOICE_ENTROPY_WEIGHT * statistics.mean(choices.entropy(), weights)
+            if self.cost_limiter and self.spaces.actions.amounts:
+                # Far past a bound every sample is clipped alike, and no new price could be felt.
+                amounts = policy.amounts if isinstance(policy, Joint) else policy
+                actor_loss += statistics.mean(losses.excess_over_bounds(amounts.mode()), weights)
             actor_loss = self.actor.regularized(actor_loss)
             loss = actor_loss + critic_loss
             if self.shares_body:

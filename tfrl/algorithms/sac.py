@@ -75,9 +75,10 @@ class SACConfig(CostSettings, DistributionSettings, ContinuousConfig):
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        implied = {"unit_norm": False} if given.get("layer_norm") else {}
         if given.get("full_size"):
-            return dict(_FULL_SIZE)
-        return {"critic_units": None} if "hidden_units" in given else {}
+            return implied | _FULL_SIZE
+        return implied | ({"critic_units": None} if "hidden_units" in given else {})
 
 
 class Temperature(Network):

@@ -10,6 +10,8 @@ from tfrl.ops import noise
 
 # Finite, so that p log p stays zero and never NaN.
 _IMPOSSIBLE = -1e9
+# Not far past this many deviations, a normal tail is too small for float32.
+_FAR_TAIL = 8.0
 
 
 class Distribution(Protocol):
@@ -121,13 +123,12 @@ class Gaussian:
         terms = 0.5 * tf.square(distance) + self.log_std + 0.5 * math.log(2 * math.pi)
         return -tf.reduce_sum(terms, axis=-1)
 
-    def clipped_log_probability(self, actions: tf.Tensor, on_bound: tf.Tensor) -> tf.Tensor:
-        """For samples clipped to [-1, 1]: a density inside, and the whole tail `on_bound`."""
+    def clipped_log_probability(self, actions: tf.Tensor) -> tf.Tensor:
+        """For samples clipped to [-1, 1]: a density inside, and the whole tail on a bound."""
         distance = (actions - self.mean) * tf.exp(-self.log_std)
         inside = -0.5 * tf.square(distance) - self.log_std - 0.5 * math.log(2 * math.pi)
-        beyond = tf.cast(tf.sign(actions) * distance, tf.float64) / math.sqrt(2)
-        tail = tf.cast(tf.math.log(tf.math.erfc(beyond) / 2), tf.float32)
-        return tf.reduce_sum(tf.where(on_bound, tail, inside), axis=-1)
+        tail = log_normal_tail(tf.sign(actions) * distance)
+        return tf.reduce_sum(tf.where(on_bound(actions), tail, inside), axis=-1)
 
     def entropy(self) -> tf.Tensor:
         return tf.reduce_sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
@@ -213,6 +214,18 @@ class Deterministic:
 
     def log_probability(self, actions: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError("A single action has no density.")
+
+
+def on_bound(actions: tf.Tensor) -> tf.Tensor:
+    return tf.abs(actions) >= 1 - 1e-6
+
+
+def log_normal_tail(x: tf.Tensor) -> tf.Tensor:
+    """log P(Z > x) for a standard normal Z. It stays finite, as does its gradient."""
+    near, far = tf.minimum(x, _FAR_TAIL), tf.maximum(x, _FAR_TAIL)
+    exact = tf.math.log(tf.math.erfc(near / math.sqrt(2)) / 2)
+    series = (1 - far**-2 + 3 * far**-4) / (far * math.sqrt(2 * math.pi))
+    return tf.where(x < _FAR_TAIL, exact, tf.math.log(series) - 0.5 * tf.square(far))
 
 
 def tanh_log_jacobian(z: tf.Tensor) -> tf.Tensor:

@@ -44,8 +44,13 @@ class GaussianLogDensity(keras.losses.Loss):
     """-mean(weight log N(action)), the same loss for continuous actions.
 
     y_true is the action [B, D], with an optional last column that holds its advantage. y_pred is
-    the mean beside the log standard deviation, [B, 2 D].
+    the mean beside the log standard deviation, [B, 2 D]. With `censored`, an action on a bound
+    may stand for any beyond it, so its likelihood is the whole tail.
     """
+
+    def __init__(self, censored: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.censored = censored
 
     def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
         mean, log_std = tf.split(y_pred, 2, axis=-1)
@@ -54,7 +59,12 @@ class GaussianLogDensity(keras.losses.Loss):
             raise ValueError(f"Expected targets {size} or {size + 1} wide, got {y_true.shape}.")
         y_true = tf.stop_gradient(y_true)
         weights = y_true[..., size] if y_true.shape[-1] > size else 1.0
-        return -weights * Gaussian(mean, log_std).log_probability(y_true[..., :size])
+        policy = Gaussian(mean, log_std)
+        likelihood = policy.clipped_log_probability if self.censored else policy.log_probability
+        return -weights * likelihood(y_true[..., :size])
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "censored": self.censored}
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -64,9 +74,9 @@ class JointLogProbability(keras.losses.Loss):
     y_true is the encoded action, with an optional last column that holds its advantage.
     """
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, censored: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.width = width
+        self.width, self.censored = width, censored
 
     def call(self, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:
         (chosen, rest), (chances, gaussian) = (
@@ -74,12 +84,11 @@ class JointLogProbability(keras.losses.Loss):
         )
         if 2 * rest.shape[-1] > gaussian.shape[-1]:
             chosen *= rest[:, -1:]
-        return MaskedLogProbability().call(chosen, chances) + GaussianLogDensity().call(
-            rest, gaussian
-        )
+        of_amounts = GaussianLogDensity(self.censored).call(rest, gaussian)
+        return MaskedLogProbability().call(chosen, chances) + of_amounts
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "width": self.width}
+        return {**super().get_config(), "width": self.width, "censored": self.censored}
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -111,6 +120,11 @@ def surrogate(
 def sampled_kl(log_ratios: tf.Tensor) -> tf.Tensor:
     """ratio - 1 - log ratio, whose mean over the old policy's actions is KL(old || new)."""
     return tf.exp(log_ratios) - 1 - log_ratios
+
+
+def excess_over_bounds(means: tf.Tensor) -> tf.Tensor:
+    """The squared distance of `means`, [B, D], from the box between -1 and 1, as [B]."""
+    return tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(means) - 1)), axis=-1)
 
 
 def advantage_weights(scaled_advantages: tf.Tensor, cap: float) -> tf.Tensor:

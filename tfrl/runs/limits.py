@@ -47,8 +47,9 @@ def judge(episodes: pd.DataFrame, limits: Limits) -> Verdicts:
     """A limit is kept unless the episodes' mean cost is over it by more than its sampling error."""
     verdicts = {}
     for key, limit in limits.items():
-        costs = episodes[f"info_{key}"].fillna(0)
-        mean, error = float(costs.mean()), _STANDARD_ERRORS * float(np.nan_to_num(costs.sem()))
+        costs = episodes[f"info_{key}"].fillna(0).to_numpy()
+        mean = float(costs.mean())
+        error = _STANDARD_ERRORS * float(costs.std() / np.sqrt(max(len(costs) - 1, 1)))
         kept = mean - error <= limit + _ROUNDING * abs(limit)
         verdicts[key] = {"limit": limit, "mean": mean, "error": error, "kept": kept}
     return verdicts

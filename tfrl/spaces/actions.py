@@ -93,9 +93,8 @@ class ActionCodec:
         log_radius = np.log(np.where(radius > 0, radius, 1)).astype(np.float32)
         if not isinstance(policy, distributions.Gaussian):
             return of_choices + policy.log_probability(actions) - log_radius.sum()
-        on_bound = tf.abs(actions) >= 1 - 1e-6
-        stretch = tf.reduce_sum(tf.where(on_bound, 0.0, log_radius), axis=-1)
-        return of_choices + policy.clipped_log_probability(actions, on_bound) - stretch
+        stretch = tf.reduce_sum(tf.where(distributions.on_bound(actions), 0.0, log_radius), axis=-1)
+        return of_choices + policy.clipped_log_probability(actions) - stretch
 
 
 class _Part:

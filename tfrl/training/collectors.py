@@ -242,9 +242,11 @@ class BridgeCollector:
     def require_info(self) -> None:
         """Raise if the algorithm learns from a key of info that no step has given."""
         for key in itertools.compress(self._keys, self._never_given):
+            reason = ", for `cost_limits`," * (key in self._learner.cost_limits)
             raise InputError(
-                f"{type(self._learner).__name__} learns from info[{key!r}], which no step has "
-                "given. If the name is right, give it at every step, as 0 where nothing happened."
+                f"{type(self._learner).__name__} learns{reason} from info[{key!r}], which no step "
+                "has given as a number. If the name is right, give it at every step, as 0 where "
+                "nothing happened."
             )
 
     def rollout(self, gathered: Sequence[tf.Tensor]) -> Experience:

@@ -58,7 +58,7 @@ class CostSettings(Config):
                 "`cost_limits` charges for costs in the reward, and `reward_clip` would cut that "
                 "charge off. Give `reward_clip=None`."
             )
-        if given and getattr(self, "hindsight_goals", 0):
+        if given and getattr(self, "hindsight_goals", None):
             raise InputError(
                 "`cost_limits` cannot go with `hindsight_goals`, which learns to reach other goals "
                 "than those whose episodes are limited."
@@ -123,6 +123,7 @@ class CostLimiter(keras.Layer):
         self.trials, self.recent_gaps, self.gaps, self.surprises = (
             _FadingSample(size, name) for name in ("trials", "recent_gaps", "gaps", "surprises")
         )
+        self.latest_trials = _FadingSample(size, "latest_trials")
         # Of exploring episodes: the length, the return's size, and each cost's size.
         self.sizes = _FadingSample(2 + size, "sizes")
         self.steps, self.longest, self.largest_costs, self.integrals, self.prices = (
@@ -183,7 +184,11 @@ class CostLimiter(keras.Layer):
         return steps._replace(reward=steps.reward - charges)
 
     def logs(self) -> Logs:
-        logged = {"price": self.prices.value, "trial": self.trials.estimate().mean}
+        tried, explored = self.trials.estimate().mean, self.latest.estimate().mean
+        logged = {
+            "price": self.prices.value,
+            "trial": tf.where(self.trials.is_empty(), explored, tried),
+        }
         return {
             f"{name}_{key}": values[index]
             for name, values in logged.items()
@@ -214,6 +219,7 @@ class CostLimiter(keras.Layer):
         self.explored.add(costs, explored, share / _LONG_SHARE)
         self.averaged.add(costs, explored, share / max(agent.config.weight_averaging, 0.01))
         self.trials.add(costs, tried, share / _RECENT_SHARE)
+        self.latest_trials.add(costs, tried, periods / _LATEST_PERIODS)
         gaps = costs - self.averaged.estimate().mean
         self.recent_gaps.add(gaps, tried, share / _RECENT_SHARE)
         self.gaps.add(gaps, tried, share / _LONG_SHARE)
@@ -233,8 +239,9 @@ class CostLimiter(keras.Layer):
 
     def _is_surprised(self) -> tf.Tensor:
         """1 where the export is clearly over a limit, though exploring is within its allowance."""
-        trials = self.trials.estimate()
-        error = tf.maximum(trials.error, self.gaps.estimate().error)
+        trials, count = self.latest_trials.estimate(), self.latest_trials.sums.value[0]
+        # A few trials may agree by chance, so their spread is taken from the long run.
+        error = self.gaps.estimate().deviation / tf.sqrt(count + 1e-9)
         is_over = trials.mean - 3 * error > self._limits
         return tf.cast(is_over & (self.latest.estimate().mean <= self._allowance()), tf.float64)
 
@@ -243,7 +250,7 @@ class CostLimiter(keras.Layer):
         gaps, explored = self.gaps.estimate(), self.explored.estimate()
         # A greedy policy's cost can jump as its weights move, so that it keeps a limit on average
         # over time and yet often breaks it. The margin grows with the share of such times.
-        jumpiness = tf.minimum(10 * self.surprises.estimate().mean, 2)
+        jumpiness = tf.minimum(20 * self.surprises.estimate().mean, 2)
         target = self._allowance() - gaps.error - jumpiness * gaps.deviation
         spread = tf.sqrt(limits**2 + (explored.mean - limits) ** 2 + explored.deviation**2)
         excess = tf.math.divide_no_nan(self.latest.estimate().mean - target, spread)

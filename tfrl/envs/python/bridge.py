@@ -159,7 +159,11 @@ class CopyBridge(Bridge):
         return attribute_of(self.first, name)
 
     def get_attr(self, name: str) -> Nested:
-        return self.first.get_wrapper_attr(name)
+        try:
+            return self.first.get_wrapper_attr(name)
+        except AttributeError as error:  # It names the outermost wrapper, which may be tfrl's.
+            kind = type(self.first.unwrapped).__name__
+            raise AttributeError(f"{kind} has no attribute {name!r}.") from error
 
     def set_attr(self, name: str, value: Nested) -> None:
         if not isinstance(self._runner, Copies):
