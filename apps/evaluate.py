@@ -4,6 +4,7 @@ python -m apps.evaluate --model=PATH_OR_URL --env=ID [--episodes=100] [--video=F
 python -m apps.evaluate --model=FILE.keras --dataset=PATH [--holdout=0.2] [--gamma=1]
 """
 
+import dataclasses
 import json
 import math
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Annotated, Any
 
 from apps import _flags, _program
 from tfrl.agent.loading import load_agent
+from tfrl.datasets.splitting import hold_out
 from tfrl.errors import InputError
-from tfrl.estimation.episodes import hold_out
+from tfrl.estimation import picture
 from tfrl.estimation.estimates import estimate_return
 from tfrl.runs import video
 from tfrl.runs.folder import RunFolder
@@ -45,14 +47,23 @@ class Settings(DatasetSettings, DeviceSettings):
     estimate_updates: Annotated[int, Option("With --dataset: updates of the fit.", at_least=1)] = (
         20_000
     )
+    include_trained: Annotated[
+        bool, Option("With --dataset: also use the episodes that the agent learned from.")
+    ] = False
+    picture: Annotated[
+        str | None, Option("With --dataset: draw the estimates in this .png, .svg or .pdf file.")
+    ] = None
 
 
 def main(_: list[str]) -> None:
     settings = Settings(**_flags.given(Settings))
     if not settings.model:
         raise InputError("--model is needed: a .keras file, a SavedModel, or a server's URL.")
-    if settings.holdout and not settings.dataset:
-        raise InputError("--holdout picks episodes of a log, so it needs --dataset.")
+    for name in ("holdout", "reward_range", "include_trained", "picture"):
+        if getattr(settings, name) and not settings.dataset:
+            raise InputError(f"--{name} is for an estimate from a log, so it needs --dataset.")
+    if settings.picture:
+        picture.check_destination(settings.picture)
     if settings.csv and settings.dataset:
         raise InputError("--csv lists the episodes that are played, and --dataset plays none.")
     if settings.csv:
@@ -97,11 +108,20 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
 
 
 def estimate(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
-    agent, share = load_agent(model, settings.trust), _share_held_out(model, settings)
-    dataset = settings.load_dataset(spaces=agent.spaces)
-    lines = [dataset.describe()]
-    if share:
-        dataset = hold_out(dataset, share)[1]
+    agent = load_agent(model, settings.trust)
+    if not len(agent.trainer.seen.ids):
+        settings = as_its_run_held_out(model, settings, _flags.given(Settings))
+    if large := settings.large_log(agent.spaces):
+        dataset = large.split([settings.holdout or 1.0], trains=False)[0]
+        if dataset is None:
+            raise InputError(f"--holdout={settings.holdout} picks no episode.")
+        lines = [dataset.describe()]
+    else:
+        dataset = settings.load_dataset(spaces=agent.spaces)
+        lines = [dataset.describe()]
+        if settings.holdout:
+            dataset = hold_out(dataset, settings.holdout, settings.holdout_by)[1]
+    if share := settings.holdout:
         lines.append(f"The estimate uses only the episodes that `holdout={share}` keeps out.")
     found = estimate_return(
         agent,
@@ -109,24 +129,31 @@ def estimate(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
         gamma=settings.gamma,
         sample=settings.sample,
         updates=settings.estimate_updates,
+        reward_range=settings.reward_bounds,
+        include_trained=settings.include_trained,
     )
+    if settings.picture:
+        found.plot(settings.picture)
     return found.to_dict(), _program.as_flags("\n".join([*lines, str(found)]))
 
 
-def _share_held_out(model: str, settings: Settings) -> float:
-    """If the model's run learned from this log, it knows which episodes the agent has seen."""
+def as_its_run_held_out(model: str, settings: Settings, given: dict[str, Any]) -> Settings:
+    """An earlier release's agent does not know its episodes, but its run folder may."""
     try:
         run = RunFolder(Path(model).parent).read_plan().run
     except InputError:
-        return settings.holdout
+        return settings
     if not run.dataset or Path(run.dataset).resolve() != Path(str(settings.dataset)).resolve():
-        return settings.holdout
-    if settings.holdout > run.holdout:
+        return settings
+    share = (settings.holdout if "holdout" in given else run.holdout) or 0
+    if not (0 < share <= (run.holdout or 0) or settings.include_trained):
         raise InputError(
-            f"This agent was trained with --holdout={run.holdout:g}, so it has seen some of the "
-            f"episodes that --holdout={settings.holdout:g} picks. Train it with that share."
+            f"This agent was trained with --holdout={run.holdout:g}, so it has seen episodes that "
+            "the estimate would use. Give another log, or --include_trained."
         )
-    return settings.holdout if "holdout" in _flags.given(Settings) else run.holdout
+    return dataclasses.replace(
+        settings, holdout=share, holdout_by=run.holdout_by, reading_rules=run.reading_rules
+    )
 
 
 if __name__ == "__main__":

@@ -30,7 +30,9 @@ def main(_: list[str]) -> None:
         with json_text.blaming(RunFolder(FLAGS.resume).result):
             report(result)
     else:
-        report(training.train(Plan.make(given.pop("algo"), given, trust), say=_program.say))
+        result = training.train(Plan.make(given.pop("algo"), given, trust), say=_program.say)
+        report(result)
+    require_export(result)
 
 
 def report(result: dict[str, Any]) -> None:
@@ -47,19 +49,25 @@ def report(result: dict[str, Any]) -> None:
             f"{name.replace('_', ' ')} {error:.4g}" for name, error in errors.items()
         )
         print(f"Mean absolute error on the last 25%: {listed}\n{forecast.verdict(errors)}")
+    if candidates := result.get("candidates"):
+        listed = ", ".join(f"{name} {each['return']:.4g}" for name, each in candidates.items())
+        print(f"Returns on the validation episodes: {listed}. Kept: {result['exported']}.keras")
     if "estimate" in result:
         _program.say(describe(result["estimate"]))
-        if result["estimate"].get("held_out") is False:
-            print("The agent learned from these same episodes. --holdout=0.2 gives a fairer test.")
     if "costs" in result:
         print(limits.describe(result["costs"]))
     print(f"Run folder: {result['run_dir']}")
+    if limits.are_kept(result):
+        print(f"SavedModel: {result['export_path']}")
+
+
+def require_export(result: dict[str, Any]) -> None:
     if not limits.are_kept(result):
         raise TfrlError(
             "No agent was found that keeps --cost_limits, so none was exported. The nearest is "
-            f"{RunFolder(result['run_dir']).best}. To train for longer, use --resume and --steps."
+            f"{RunFolder(result['run_dir']).best}. If the costs in its metrics.csv were still "
+            "falling, train on by --resume and --steps. If not, a limit may be out of reach."
         )
-    print(f"SavedModel: {result['export_path']}")
 
 
 if __name__ == "__main__":

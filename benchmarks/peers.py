@@ -17,6 +17,7 @@ ENVIRONMENTS = {
     "sbx": "online",
     "rejax": "online",
     "d3rlpy": "d3rlpy",
+    "d3rlpy_defaults": "d3rlpy",
 }
 
 

@@ -25,6 +25,7 @@ ORDER = [
     "tfrl.replay",
     "tfrl.networks",
     "tfrl.serving",
+    "tfrl.dynamics",
     "tfrl.training",
     "tfrl.agent",
     "tfrl.estimation",

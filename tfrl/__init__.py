@@ -29,11 +29,11 @@ from tfrl.batches.experience import Decision, Experience, Sequences, Transitions
 from tfrl.batches.specs import RolloutSpec, SequenceSpec, TransitionSpec
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.loading import load_dataset
+from tfrl.datasets.splitting import hold_out
 from tfrl.envs.compiled.jax_env import JaxEnv
 from tfrl.envs.compiled.tensor_env import TensorEnv
 from tfrl.envs.config import EnvConfig
 from tfrl.errors import DivergedError, InputError, Interrupted, TfrlError
-from tfrl.estimation.episodes import hold_out
 from tfrl.estimation.estimates import estimate_return
 from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic

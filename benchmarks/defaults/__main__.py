@@ -78,12 +78,11 @@ def plan_for(
     return plan
 
 
-def stored_side(algo: str) -> str | None:
-    """The form of tfrl whose final results are stored, which edits since then have renamed."""
-    runs = results.read(results.COMMITTED)
-    return next(
-        (run.side for run in runs if run.algo == algo and run.side not in sides.BASELINES), None
-    )
+def stored_side(algo: str, task: str) -> str | None:
+    """The latest form of tfrl whose final results are stored, which edits since have renamed."""
+    runs = reversed(results.read(results.COMMITTED))
+    ours = (run for run in runs if run.side not in sides.BASELINES)
+    return next((run.side for run in ours if (run.algo, run.task) == (algo, task)), None)
 
 
 def complete(runs: list[Run], file: Path) -> None:
@@ -108,8 +107,10 @@ def main(arguments: list[str]) -> int:
     ours, tuning = sides.freeze_working_tree(), Path(OUT.value, "tuning.jsonl")
     trained = {ours if side == "tfrl" else side for side in TRAINED.value}
     for algo in ALGOS.value:
-        shown = ours if ours in trained or not FINAL.value else stored_side(algo) or ours
-        plan = plan_for(algo, tasks, shown, settings)
+        plan = {}
+        for task in tasks:
+            stored = FINAL.value and ours not in trained and stored_side(algo, task)
+            plan |= plan_for(algo, [task], stored or ours, settings)
         for (task, side), runs in plan.items():
             if side in trained:
                 complete([Run.constant(task)], results.COMMITTED)

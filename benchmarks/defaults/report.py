@@ -96,7 +96,7 @@ def _by_task(
         + [str(column.get(task, "")) for column in columns.values()]
         for task, scale in scales.items()
     ]
-    return _markdown([title, "Steps", "Constant", "Best", *columns], rows), columns
+    return markdown([title, "Steps", "Constant", "Best", *columns], rows), columns
 
 
 def _summary(columns: dict[str, Column]) -> str:
@@ -128,12 +128,12 @@ def _compared(columns: dict[str, Column], tasks: frozenset[str]) -> str:
             ]
         )
     titles = ["Interquartile mean", "Worst tasks", f"Over {MARGIN} below the best baseline"]
-    return _markdown([f"On {len(shared)} tasks", *titles, "CPU seconds"], rows)
+    return markdown([f"On {len(shared)} tasks", *titles, "CPU seconds"], rows)
 
 
 def _rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _markdown(titles: list[str], rows: list[list[str]]) -> str:
+def markdown(titles: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [titles, ["---"] * len(titles), *rows])

@@ -3,13 +3,16 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from gymnasium.spaces import Box, Discrete
+from scipy import stats
 
 import tfrl
 from tests.toys import OFFLINE, Q_LEARNING, Match, small
 from tfrl.batches.experience import LOGGED_FIELDS, MASK_FIELDS
+from tfrl.ops.distributions import log_normal_tail
 from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.spaces.spaces import MASK, Spaces
 
@@ -261,5 +264,26 @@ def test_clonings_loss_is_the_logged_actions_negative_log_likelihood():
     agent = frozen("bc", Box(-1, 1, (1,)))
     always([0.25], agent.actor.tower)
     logs = agent.train_step(one_batch(np.float32([[1.0], [-0.25]]), [0, 0]))
-    expected = np.log(2 * np.pi) / 2 + (0.75**2 + 0.5**2) / 4
+    # The first action lies on its bound, and so stands for the whole tail.
+    expected = -(stats.norm.logsf(0.75) + stats.norm.logpdf(0.5)) / 2
     assert float(logs["actor_loss"]) == pytest.approx(expected)
+
+
+def test_cloning_finds_the_mean_of_a_logger_whose_actions_were_clipped():
+    actions = np.clip(np.random.default_rng(0).normal(0.9, 0.5, 2000), -1, 1)
+    frame = pd.DataFrame({"obs": 0.0, "action": actions})
+    log = tfrl.load_dataset(frame, max_episode_steps=1, action_range=(-1, 1))
+    for censors, mean in ((True, 0.9), (False, actions.mean())):
+        agent = small("bc", "graph", censor_bounds=censors, learning_rate=0.02, batch_size=256)
+        agent.fit(log, steps=500, verbose=0)
+        assert agent.act([0.0]) == pytest.approx(mean, abs=0.04)
+
+
+def test_the_tail_of_a_normal_is_exact_near_and_far():
+    points = tf.constant([-40.0, -1, 0, 3, 7.9, 8.1, 60])
+    with tf.GradientTape() as tape:
+        tape.watch(points)
+        logs = log_normal_tail(points)
+    np.testing.assert_allclose(logs, stats.norm.logsf(points), rtol=1e-4, atol=1e-30)
+    slopes = -np.exp(stats.norm.logpdf(points) - stats.norm.logsf(points))
+    np.testing.assert_allclose(tape.gradient(logs, points), slopes, rtol=1e-3, atol=1e-30)

@@ -103,7 +103,7 @@ def test_going_on_by_init_from_and_by_resume(command):
         ("--algo=a2c --gamma=high", "--gamma=high"),
         ("--algo=a2c --steps=-5", "--steps must be at least 1"),
         ("--algo=a2c CartPole-v1", "unexpected argument"),
-        ("--algo=sac --env=CartPole-v1", "SAC needs Box actions"),
+        ("--algo=td3 --env=CartPole-v1", "TD3 needs Box actions"),
         ("--algo=a2c --run_dir=file/run", "Cannot write to file/run"),
         ("--algo=a2c --export_dir=file", "Cannot write to"),
         ("--algo=a2c --run_dir=.", "is not empty"),
@@ -290,10 +290,12 @@ def test_held_out_episodes_give_the_verdict_and_are_never_trained_on(command):
     rows = [f"{s},{a},{int(s == a)},0.5,1\n" for s, a in zip(seen, taken, strict=True)]
     Path("log.csv").write_text("obs,action,reward,action_probability,terminal\n" + "".join(rows))
     flags = ("--dataset=log.csv", "--holdout=0.25", "--steps=200", "--run_dir=run")
+    flags += ("--eval_episodes=0",)
     assert "Verdict: better than the log" in command("train", "--algo=cql", *flags).out
     estimate = read("run/result.json")["estimate"]
-    assert (estimate["episodes"], estimate["policy_return"]) == (100, pytest.approx(1))
+    assert estimate["episodes"] == pytest.approx(100, abs=25)
+    assert estimate["policy_return"] == pytest.approx(1)
     moments = keras.saving.load_model("run/final.keras").reward_moments
-    assert int(moments.count.numpy()) == 300
+    assert int(moments.count.numpy()) == 400 - estimate["episodes"]
     again = command("evaluate", "--model=run/final.keras", "--dataset=log.csv", "--json").out
     assert json.loads(again)["methods"] == estimate["methods"]

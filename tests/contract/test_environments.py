@@ -98,7 +98,7 @@ def test_a_reused_observation_array_does_not_change_what_was_stored(algo):
 def test_choices_are_in_their_space_or_the_space_is_refused(algo, space, tmp_path):
     agent, env = small(algo, "eager"), Strict(action_space=space)
     single = algo in ("bcq", *Q_LEARNING)
-    if algo in ("sac", "td3", "rdpg") or (single and space.shape):
+    if algo in ("td3", "rdpg") or (single and space.shape):
         with pytest.raises(tfrl.InputError, match=r"needs (Box|Discrete)"):
             agent.fit(source(algo, env), steps=4, verbose=0)
         return

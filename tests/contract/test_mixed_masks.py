@@ -335,7 +335,7 @@ def test_iql_improves_on_a_mixed_log_and_the_log_says_by_how_much():
     actions = agent.predict(log.observations, action_mask=log.action_masks)
     np.testing.assert_array_equal(actions["tool"], 2 + log.action_masks[:, 2])
     assert actions["force"].min() > 6
-    estimates = tfrl.estimate_return(agent, log, updates=3000)
+    estimates = tfrl.estimate_return(agent, log, updates=3000, include_trained=True)
     truth = np.mean(actions["tool"] + actions["force"][:, 0] / 5)
     assert estimates["fitted_q"].value == pytest.approx(truth, abs=0.2)
     assert estimates.verdict == "better than the log"

@@ -166,20 +166,12 @@ def test_columns_and_labels_are_matched_by_name():
     assert seen["city"].tolist() == np.ravel(stored.action).tolist()
     assert set(seen["city"]) == {1, 2}
 
-    for changed, columns, message in [
-        (
-            frame.replace("a", "new"),
-            "sensor1+sensor2+city",
-            "holds 'new', which the agent does not",
-        ),
-        (
-            frame.rename(columns={"sensor2": "price"}),
-            "sensor1+price+city",
-            "from the columns sensor1",
-        ),
-    ]:
-        with pytest.raises(tfrl.InputError, match=message):
-            agent.fit(tfrl.load_dataset(changed, columns=f"observations={columns}"), steps=1)
+    changed = frame.rename(columns={"sensor2": "price"})
+    with pytest.raises(tfrl.InputError, match="from the columns sensor1"):
+        agent.fit(tfrl.load_dataset(changed, columns="observations=sensor1+price+city"), steps=1)
+    renamed = frame.replace("a", "new")
+    agent.fit(tfrl.load_dataset(renamed, columns="observations=sensor1+sensor2+city"), steps=1)
+    assert agent.spaces.action.labels == ["a", "b", "c", "new"]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,9 @@ def make_rows(draw, closing):
     counter, streams, episodes = itertools.count(1), [], []
     for stream in range(draw.randint(1, 3)):
         rows = []
-        for number in range(draw.randint(1, 3)):
-            length, steps = draw.randint(1, LIMIT), []
+        for number in range(count := draw.randint(1, 3)):
+            # A shorter last episode might have terminated, or have been cut by the file's end.
+            length, steps = LIMIT if number == count - 1 else draw.randint(1, LIMIT), []
             seen = [next(counter) + 0.5 for _ in range(length + 1)]
             for step in range(length + (closing == "final row")):
                 real, last = step < length, step == length - 1

@@ -143,7 +143,7 @@ def test_rows_are_sorted_by_episode_and_step(load):
 @pytest.mark.parametrize(
     ("log", "message"),
     [
-        ({"obs": [[0, 0], [0, GAP], [0, 0]]}, r"'obs', row 1 .*missing"),
+        ({"obs": [GAP, GAP, GAP]}, r"'obs', row 0 .*missing"),
         ({"reward": [0, 0, np.inf]}, "'reward', row 2 .*inf is not finite"),
         ({"action": [0.5, GAP, 0.5], "reward": [0, GAP, 0]}, "'action', row 1 .*missing"),
         ({"obs": [0, 1, 2, 3]}, "'obs' has 4 rows, but 'reward' has 3"),
@@ -181,13 +181,14 @@ def test_whole_numbers_are_not_taken_for_choices(load):
         with pytest.raises(InputError, match="`action_type="):
             space(unclear)
     assert space([14, 10], action_type="continuous") == spaces.Box(10, 14, (1,))
-    assert space([14, 10], action_type="discrete") == spaces.Discrete(5, start=10)
+    assert space([11, 10], action_type="discrete") == spaces.Discrete(2, start=10)
+    assert space([14, 10], action_type="discrete").labels == ["10", "14"]
+    assert space([14, 10], action_type="discrete", reading_rules=1) == spaces.Discrete(5, start=10)
     assert space([0, 1], {"discrete_action": False}, suffix=".h5") == spaces.Box(0, 1, (1,))
-    assert space([[0, 3], [1, 5]], action_type="discrete") == spaces.MultiDiscrete(
-        [2, 3], start=[0, 3]
+    assert space([[0, 3], [1, 4]], action_type="discrete") == spaces.MultiDiscrete(
+        [2, 2], start=[0, 3]
     )
-    with pytest.raises(InputError, match="whole numbers"):
-        space([0.5, 1], action_type="discrete")
+    assert space([0.5, 1], action_type="discrete").labels == ["0.5", "1"]
 
 
 def test_an_environment_gives_the_spaces_and_the_limit(load):
@@ -199,7 +200,8 @@ def test_an_environment_gives_the_spaces_and_the_limit(load):
     assert "clipped" in dataset.describe()
 
     log = {"obs": np.zeros((501, 4)), "action": [1] * 501, "episode": [0] * 500 + [1]}
-    assert ends(load(501, log, env="CartPole-v1")) == ([499], [498])
+    assert ends(load(501, log, env="CartPole-v1")) == ([], [498])
+    assert ends(load(501, log, env="CartPole-v1", reading_rules=1)) == ([499], [498])
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_a_spreadsheet_reads_as_a_clean_file_does(tmp_path, form):
     ("content", "message"),
     [
         (f"Title\n{CLEAN}\n  \n1,0,oops,true\n", "'reward', row 7: 'oops' is not a number"),
-        (f"{CLEAN}\n,0,1,true\n", "'obs', row 5: the value is missing"),
+        (f"{CLEAN}\n1,0,,true\n", "'reward', row 5: the value is missing"),
         (f"{CLEAN}\n1,0,1,true,9\n", "row 5: expected 4 cells.*found 5"),
         (f"{CLEAN}1,0,1\n", "row 4: expected 4 cells.*found 3"),
         (CLEAN.replace("false", '"false'), "row 2: a quotation mark"),
@@ -194,7 +194,6 @@ def test_a_label_may_hold_a_number(csv, form):
     ("rows", "message"),
     [
         ("obs,action,episode 1,0,EU 2,1,NA", "'episode', row 3: .*'NA' marks a gap"),
-        ("obs,action,episode EU,0,1 NA,1,1", "'obs', row 3: .*'NA' marks a gap"),
         ("obs,action,step 1,0,23:00 2,1,00:00", "'23:00' .*needs its date"),
     ],
 )

@@ -60,8 +60,9 @@ def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, c
     flags = FLAGS | {"cost_limits": {"wear": 3}, "eval_episodes": 1, "run_dir": "broken"}
     training.train(Plan.make("ppo", flags), verbose=False)
     folder = (tmp_path / "broken").rename(tmp_path / "moved")
+    train.report(result := training.resume(folder))
     with pytest.raises(tfrl.TfrlError, match=r"No agent was found that keeps .*best\.keras"):
-        train.report(training.resume(folder))
+        train.require_export(result)
     assert "wear: 4 ± 0 an episode, which BREAKS its limit of 3" in capsys.readouterr().out
     assert not list(tmp_path.glob("saved_models/*/*"))
     assert not TrialOutcome.read(folder).keeps_limits

@@ -19,9 +19,15 @@ from tfrl.agent import adjusting, inspection, keras_files, optimizers, presets, 
 from tfrl.agent.algorithm import Algorithm
 from tfrl.agent.config import AgentConfig
 from tfrl.agent.critic_only import require_separate_policy
+from tfrl.agent.growth import Learned, require_room_to_grow
 from tfrl.agent.linked_optimizer import LinkedOptimizer
 from tfrl.agent.optimizers import Choices, OptimizerChoice
+from tfrl.datasets import growth
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.identities import SeenEpisodes
+from tfrl.datasets.matching import conform
+from tfrl.datasets.matching import spaces_of as spaces_of_log
+from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info, with_sums
@@ -33,6 +39,7 @@ from tfrl.networks import backend
 from tfrl.runtime import console, private_apis
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
+from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.spaces import MASK, Spaces
 from tfrl.training import evaluation
@@ -42,6 +49,8 @@ from tfrl.training.execution import Execution, automatic
 from tfrl.training.fitting import fitting
 from tfrl.training.sources import Source
 from tfrl.training.trainer import Trainer
+
+_SEEN = "seen_episodes"
 
 
 class Agent(Algorithm):
@@ -167,6 +176,41 @@ class Agent(Algorithm):
         self.built = True
         self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self._choices.run_eagerly)
 
+    def make_room_for(self, dataset: Dataset) -> None:
+        """Build for a log, or grow by its new labels and gaps. What was learned is kept."""
+        least = getattr(self.config, "least_label_count", 0)
+        kinds = {"is_new": not self.built, "has_bodies": bool(self.bodies or self.torsos)}
+        spaces = (
+            growth.with_room_for(self.spaces, dataset) if self.built else spaces_of_log(dataset)
+        )
+        if any(isinstance(leaf, LabelledDiscrete) for leaf in spaces.leaves.values()):
+            conformed = conform(dataset, spaces)
+            spaces = growth.with_common_labels(spaces, conformed, least, **kinds)
+            if int(self.clock.updates) and not isinstance(dataset, ShardedDataset):
+                growth.warn_of_absent_labels(spaces, conformed)
+        if not self.built:
+            self.build(spaces)
+        elif spaces.get_config() != self.spaces.get_config():
+            self._grow(spaces, dataset)
+
+    def _grow(self, spaces: Spaces, dataset: Dataset) -> None:
+        conform(dataset, spaces)  # A log that will be refused must change nothing.
+        require_room_to_grow(self, spaces)
+        has_steps = self.trainer.replays.replay or self.trainer.replays.log
+        if has_steps and spaces.masked and spaces.actions.choices != self.spaces.actions.choices:
+            raise InputError(
+                "The log has new actions, which the masks in the agent's replay lack. Save the "
+                "agent and load it, which leaves the replay behind."
+            )
+        learned = Learned.of(self)
+        private_apis.remove_parts(self, self._part_names)
+        self.built = False
+        self.build(spaces)
+        learned.give_to(self)
+        self._controllers.cache_clear()
+        # The optimizers are new, and so is their decay.
+        self.clock.restart({"decay_steps"})
+
     def compile(
         self,
         optimizer: OptimizerChoice = None,
@@ -214,7 +258,7 @@ class Agent(Algorithm):
         *,
         steps: int,
         epochs: int = 1,
-        validation_data: Env | None = None,
+        validation_data: Env | Dataset | None = None,
         validation_episodes: int = 10,
         validation_freq: int = 1,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
@@ -226,9 +270,10 @@ class Agent(Algorithm):
 
         `steps` counts environment steps, or updates on a dataset. It is split over the epochs
         and rounded up to whole rollouts, of which an epoch has at least one. `validation_data`
-        is an environment, in which greedy episodes give `val_return`. `log_info` names keys of the
-        environment's `info`, whose sums over an episode are logged as `info_KEY`. A callback's
-        `on_episodes_end(episodes)` gets a DataFrame of those that ended in each batch of steps.
+        is an environment, in which greedy episodes give `val_return`, or a held-out log, from which
+        that is estimated. `log_info` names keys of the environment's `info`, whose sums over an
+        episode are logged as `info_KEY`. A callback's `on_episodes_end(episodes)` gets a DataFrame
+        of those that ended in each batch of steps.
         """
         if self.built and self.optimizer is None:  # `build` refused what `compile` was given.
             self.compile(jit_compile=self._choices.jit_compile, run_eagerly=self.run_eagerly)
@@ -318,11 +363,17 @@ class Agent(Algorithm):
         batch_size: int = 1024,
         verbose: int | str = 0,
     ) -> Any:
-        """Greedy actions for a batch of raw observations; with memory, (actions, new state)."""
+        """Greedy actions for a batch of raw observations; with memory, (actions, new state).
+
+        A DataFrame of the log's own columns is answered by one of its action columns.
+        """
         return self._controller.predict(x, state, action_mask, batch_size)
 
     def act(self, observation: Nested, action_mask: Nested = None, *, sample: bool = False) -> Any:
-        """The greedy action for one observation, or a sample. Memory lasts until `reset_state`."""
+        """The greedy action for one observation, or a sample. Memory lasts until `reset_state`.
+
+        A dict of the log's own columns is answered by one of its action columns.
+        """
         return self._controller.act(observation, action_mask, sample)
 
     def reset_state(self) -> None:
@@ -442,11 +493,13 @@ class Agent(Algorithm):
         super().save_own_variables(store)
         for name, counter in self.clock.state.items():
             store[name] = counter.numpy()
+        store[_SEEN] = self.trainer.seen.ids
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         stored = {key: np.array(store[key]) for key in list(store.keys())}
         for name, counter in self.clock.state.items():
             counter.assign(stored.pop(name, agent_files.CLOCK_OF_FORMAT_1[name]))
+        self.trainer.seen = SeenEpisodes(stored.pop(_SEEN, SeenEpisodes().ids))
         super().load_own_variables(stored)
 
     @property

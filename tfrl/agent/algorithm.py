@@ -198,7 +198,7 @@ class Algorithm(keras.Model):
                 f"{type(self).__name__} cannot mix choices and amounts, as {spaces.action} does. "
                 "Try PPO or SAC, or for a log IQL."
             )
-        self.spaces = spaces
+        self.spaces, before = spaces, set(vars(self))
         self.factory = NetworkFactory(
             config, spaces, self.bodies, self.torsos, self.observation_keys
         )
@@ -226,3 +226,4 @@ class Algorithm(keras.Model):
             optimizers.attach(network, optimizers.from_settings(config, name), self.clock)
         share = config.weight_averaging
         self.weight_average = WeightAverage(networks.values(), share) if share else None
+        self._part_names = tuple(name for name in vars(self) if name not in before)

@@ -11,7 +11,8 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from tfrl.agent.config import CRITICS, AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
-from tfrl.networks.encoder import Encoder
+from tfrl.networks.encoder import Encoder, embedded_labels
+from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.leaves import choices_of, is_image, looks_like_image
 from tfrl.spaces.spaces import Spaces
 
@@ -116,11 +117,12 @@ class NetworkFactory:
         read = {name: leaf for name, leaf in spaces.single_leaves.items() if name in keys}
         sets = {mask: [key for key in items if key in read] for mask, items in spaces.sets.items()}
         in_sets = {key for items in sets.values() for key in items}
+        embedded = embedded_labels(read)
         choices = {
-            name: choices_of(leaf)
+            name: [leaf.input_count] if isinstance(leaf, LabelledDiscrete) else choices_of(leaf)
             for name, leaf in read.items()
             if config.scale_choices and isinstance(leaf, Discrete | MultiDiscrete)
-            if name not in in_sets
+            if name not in in_sets and name not in embedded
         }
         return Encoder(
             [name for name, leaf in read.items() if is_image(leaf)],
@@ -131,4 +133,5 @@ class NetworkFactory:
             config.image_axes,
             {mask: items for mask, items in sets.items() if items and mask in keys},
             choices,
+            embedded,
         )

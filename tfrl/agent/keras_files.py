@@ -17,7 +17,7 @@ from tfrl.networks import backend
 from tfrl.runtime import json_text
 
 FORMAT_VERSION = 3
-_LARGEST_CONFIG = 2**26
+_LARGEST_CONFIG = 2**28
 
 _Agent = TypeVar("_Agent", bound=Algorithm)
 

@@ -62,6 +62,7 @@ def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
         weight.assign(value)
     changed.clock.continue_from(agent.clock)
     changed.clock.restart(differing)
+    changed.trainer.seen = agent.trainer.seen
     if changed.config.seed != agent.config.seed:
         changed.seeds.set_weights(first_seed)
     for new, old in zip(changed.networks.values(), agent.networks.values(), strict=True):

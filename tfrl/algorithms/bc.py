@@ -5,20 +5,19 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl.agent.config import ActorSettings
 from tfrl.agent.registry import register
+from tfrl.algorithms.families.cloning import CloningSettings, make_cloning_actor
 from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.datasets.dataset import Dataset
 from tfrl.errors import InputError
-from tfrl.networks.actor import Actor
 from tfrl.networks.network import Logs, Network
 from tfrl.ops.distributions import Distribution
 from tfrl.spaces.spaces import Observation
 from tfrl.training.sources import Source
 
 
-class BCConfig(ActorSettings, OfflineConfig):
+class BCConfig(CloningSettings, OfflineConfig):
     pass
 
 
@@ -37,12 +36,7 @@ class BC(OfflineAgent):
     needs_rewards, mixes_actions = False, True
 
     def build_networks(self) -> list[Network]:
-        self.actor = Actor(
-            self.spaces.action,
-            action_activation=self.config.action_activation,
-            **self.factory.arguments("actor"),
-        )
-        self.actor(self.example()[0])
+        self.actor = make_cloning_actor(self)
         return [self.actor]
 
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:

@@ -1,15 +1,15 @@
 """Implicit Q-learning (Kostrikov et al. 2022), for amounts, choices or both."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import tensorflow as tf
 
-from tfrl.agent.config import ActorSettings
 from tfrl.agent.registry import register
+from tfrl.algorithms.families.cloning import CloningSettings, make_cloning_actor
 from tfrl.algorithms.families.off_policy import OffPolicyConfig
 from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
-from tfrl.networks.actor import Actor
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
 from tfrl.ops import losses, statistics
@@ -18,7 +18,7 @@ from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation
 
 
-class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
+class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
     batch_size: int = 256
     tau: Adjustable = 0.02
     n_step: int = 5
@@ -37,9 +37,20 @@ class IQLConfig(ActorSettings, OfflineConfig, OffPolicyConfig):
             "How strongly the actor prefers the better logged actions. 0 is cloning.", at_least=0
         ),
     ] = 1.0
+    one_step_beta: Annotated[
+        Adjustable | None,
+        Option(
+            "In place of beta where each row is a decision by itself, for standardised advantages.",
+            at_least=0,
+        ),
+    ] = 3.0
     weight_cap: Annotated[
         float, Option("The largest weight that an advantage can give a step.", at_least=1)
     ] = 100.0
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"one_step_beta": None} if "beta" in given else {}
 
 
 @register("iql")
@@ -59,12 +70,7 @@ class IQL(OfflineAgent):
 
     def build_networks(self) -> list[Network]:
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
-        self.actor = Actor(
-            codec.space,
-            action_activation=config.action_activation,
-            **self.factory.arguments("actor"),
-        )
-        self.actor(states)
+        self.actor = make_cloning_actor(self)
         # The critic has an output for each value of a lone choice, and reads the rest as inputs.
         choices = codec.mask_width if len(codec.choices) == 1 else 0
         self.critic = Critic(
@@ -105,8 +111,8 @@ class IQL(OfflineAgent):
             lambda: self._value_objective(states, q_values, batch.weight)
         )
 
-        advantages = q_values - value_logs["values"]
-        weights = losses.advantage_weights(self.current("beta") * advantages, config.weight_cap)
+        exponents = self._exponents(q_values - value_logs["values"], batch)
+        weights = losses.advantage_weights(exponents, config.weight_cap)
         inputs = self.policy_inputs(batch.observation)
         actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
 
@@ -120,6 +126,15 @@ class IQL(OfflineAgent):
             "next_value": tf.reduce_mean(next_values),
             "mean_weight": tf.reduce_mean(weights),
         }
+
+    def _exponents(self, advantages: tf.Tensor, batch: Transitions) -> tf.Tensor:
+        """With no bootstrap a critic's errors cannot build up, so its ranking counts for more."""
+        usual = self.current("beta") * advantages
+        if self.config.one_step_beta is None:
+            return usual
+        centred = advantages - tf.reduce_mean(advantages)
+        firm = self.current("one_step_beta") * centred / (tf.math.reduce_std(centred) + 1e-8)
+        return tf.where(tf.reduce_all(tf.equal(batch.discount, 0)), firm, usual)
 
     def _value_objective(self, states: States, q_values: tf.Tensor, weights: tf.Tensor) -> Logs:
         values = self.value_critic(states, training=True)[:, 0]

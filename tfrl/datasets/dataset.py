@@ -21,6 +21,7 @@ from tfrl.spaces.leaves import (
     shape_of,
 )
 from tfrl.spaces.masks import choice_places, flatten_mask
+from tfrl.spaces.readings import has_gaps
 
 
 class RowError(InputError):
@@ -32,6 +33,14 @@ class RowError(InputError):
 
     def __str__(self) -> str:
         return f"{self.field}, row {self.row} (from 0): {self.problem}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """What a part of a log keeps of the whole: its episodes' identities, and the rewards' range."""
+
+    episode_ids: np.ndarray
+    reward_range: tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -58,6 +67,7 @@ class Dataset:
             counts a last step that is no transition, for lack of a next observation.
         columns: the names of the columns that were read, by role.
         notes: what the reader had to assume, for `describe`.
+        origin: set by `hold_out`.
     """
 
     observations: Nested
@@ -75,6 +85,7 @@ class Dataset:
     episode_returns: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
     columns: Mapping[str, Sequence[str]] | None = None
     notes: Sequence[str] = ()
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         leaves(self.action_space, role="action")
@@ -147,6 +158,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.rewards)
 
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        """In transitions."""
+        return np.diff(np.flatnonzero(self.terminated | self.truncated), prepend=-1)
+
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} transitions in {len(self.episode_returns):,} episodes>"
 
@@ -210,7 +226,7 @@ def find_jumps(
         block = max(1, 2**18 // seen[0].size)
         for start in range(0, len(rows) - 1, block):
             part = rows[start : start + block + 1]
-            differs = ~np.isclose(reached[part[:-1]], seen[part[1:]], rtol=1e-6)
+            differs = ~np.isclose(reached[part[:-1]], seen[part[1:]], rtol=1e-6, equal_nan=True)
             jumps[start : start + len(differs)] |= any_in_row(differs)
     return jumps
 
@@ -233,7 +249,8 @@ def outside(values: np.ndarray, leaf: LeafSpace) -> np.ndarray:
     dtype: np.dtype = np.dtype(leaf.dtype)
     if dtype.kind == "f":
         largest = np.finfo(dtype).max
-        return ~((values >= -largest) & (values <= largest))
+        is_gap = np.isnan(values) if has_gaps(leaf) else False
+        return ~((values >= -largest) & (values <= largest) | is_gap)
     low, high = bounds(leaf)
     wrong = (values < low) | (values > high)
     return wrong | (values != np.round(values)) if values.dtype.kind == "f" else wrong

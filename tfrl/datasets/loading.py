@@ -13,7 +13,7 @@ import pandas as pd
 from tfrl.datasets.dataset import Dataset
 from tfrl.datasets.formats import files, minari, records
 from tfrl.datasets.table.roles import is_wanted, parse_columns
-from tfrl.datasets.table.spaces import AGENT, LABELS, ActionRange, LoadOptions
+from tfrl.datasets.table.spaces import AGENT, LABELS, NEWEST_RULES, ActionRange, LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.datasets.table.transitions import load_table
 from tfrl.envs.config import time_limit_of
@@ -30,6 +30,7 @@ def load_dataset(
     path: str | os.PathLike[str] | pd.DataFrame,
     *,
     columns: str | Mapping[str, str | Sequence[str]] | None = None,
+    categories: str | Sequence[str] = (),
     env: Env | Spaces | None = None,
     max_episode_steps: int | None = None,
     action_type: str | None = None,
@@ -37,6 +38,7 @@ def load_dataset(
     action_labels: str | Sequence[str] | None = None,
     step_gaps: str | None = None,
     encoding: str | None = None,
+    reading_rules: int = NEWEST_RULES,
 ) -> Dataset:
     """Read logged steps. `describe()` on the result says how they were understood.
 
@@ -47,10 +49,13 @@ def load_dataset(
         columns: the columns for roles whose names tfrl does not know, as a mapping or as
             "observations=temp+flow,actions=valve,episode=batch". * is a wildcard, and "step="
             gives a role no column.
+        categories: observations and actions that are labels, whatever they look like, as a list or
+            as "zip,store". * is a wildcard.
         env: an environment in any form that `fit` takes, which gives the spaces and the time limit,
             or an agent's `spaces`.
         max_episode_steps: the log's time limit, which tells a termination from a time-out where
-            no column does. It overrides the environment's.
+            no column does. It overrides the environment's. With 1 each row is a decision by itself,
+            and a log that marks no episodes is cut into ones of this length.
         action_type: "discrete", "continuous" or "mixed", where the file cannot tell. Of mixed
             actions, the columns of text or of a few whole numbers are the choices.
         action_range: (low, high), each a number or one for each dimension. The default is the
@@ -60,35 +65,21 @@ def load_dataset(
         step_gaps: where the step column jumps, "cut" if rows are missing, or "join" if steps are
             uneven.
         encoding: of a CSV or JSON file, if it is not UTF-8.
+        reading_rules: 1 reads a table as the checkpoints of an earlier release expect it.
 
     Raises:
         InputError: the file is unreadable, ambiguous, too large for memory or at odds with `env`.
     """
-    options = LoadOptions(max_episode_steps, action_type, action_range, step_gaps)
-    if isinstance(env, Spaces):
-        # With a range, actions are clipped to that one, and the agent compares it with its own.
-        own_range = action_range is not None and isinstance(env.action, gymnasium.spaces.Box)
-        options = dataclasses.replace(
-            options,
-            observation_space=env.observation,
-            action_space=None if own_range else env.action,
-            action_type="continuous" if own_range else action_type,
-            action_range=action_range if own_range else None,
-            source=AGENT,
-            known_columns=env.columns,
-        )
-    elif env is not None:
-        observations, actions, limit = _spaces_and_limit(env)
-        leaves(actions, role="action")
-        options = dataclasses.replace(
-            options,
-            observation_space=observations,
-            action_space=actions,
-            time_limit=max_episode_steps or limit,
-        )
-    if action_labels is not None:
-        options = _with_labels(options, action_labels)
-
+    named = (categories,) if isinstance(categories, str) else tuple(map(str, categories or ()))
+    options = LoadOptions(
+        max_episode_steps,
+        action_type,
+        action_range,
+        step_gaps,
+        categories=named,
+        rules=reading_rules,
+    )
+    options = completed(options, env, action_labels)
     patterns = parse_columns(columns)
     if isinstance(path, pd.DataFrame):
         part = records.read_frame(path)
@@ -97,11 +88,44 @@ def load_dataset(
         raise InputError(f"a dataset is a path or a pandas DataFrame, not a {type(path).__name__}")
     location = Path(path).expanduser()
     if folder := minari.find_data(location):
-        if patterns:
-            raise InputError(f"`columns` is for tables, and {path} is a Minari dataset")
+        if patterns or named:
+            given = "columns" if patterns else "categories"
+            raise InputError(f"`{given}` is for tables, and {path} is a Minari dataset")
         return minari.read_minari(folder, options)
     wanted = functools.cache(functools.partial(is_wanted, patterns=patterns))
     return load_table(files.read_table(location, wanted, encoding), patterns, options)
+
+
+def completed(
+    options: LoadOptions, env: Env | Spaces | None, action_labels: str | Sequence[str] | None
+) -> LoadOptions:
+    """With the spaces and the time limit that `env` and `action_labels` give."""
+    if isinstance(env, Spaces):
+        options = with_agents_spaces(options, env)
+    elif env is not None:
+        observations, actions, limit = _spaces_and_limit(env)
+        leaves(actions, role="action")
+        options = dataclasses.replace(
+            options,
+            observation_space=observations,
+            action_space=actions,
+            time_limit=options.time_limit or limit,
+        )
+    return options if action_labels is None else _with_labels(options, action_labels)
+
+
+def with_agents_spaces(options: LoadOptions, spaces: Spaces) -> LoadOptions:
+    # With a range, actions are clipped to that one, and the agent compares it with its own.
+    own_range = options.action_range is not None and isinstance(spaces.action, gymnasium.spaces.Box)
+    return dataclasses.replace(
+        options,
+        observation_space=spaces.observation,
+        action_space=None if own_range else spaces.action,
+        action_type="continuous" if own_range else options.action_type,
+        action_range=options.action_range if own_range else None,
+        source=AGENT,
+        known_columns=spaces.columns,
+    )
 
 
 def _spaces_and_limit(env: Env) -> tuple[gymnasium.Space, gymnasium.Space, int | None]:

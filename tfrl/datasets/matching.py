@@ -2,15 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Discrete, Space
 
 from tfrl.datasets.dataset import Dataset, abbreviate, outside
 from tfrl.datasets.names import meaning, places_of
+from tfrl.datasets.retyping import retyped
 from tfrl.errors import InputError, argument
 from tfrl.spaces.comparison import same_units
-from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.labels import LabelledDiscrete, key_of, labels_by_part, numbered
 from tfrl.spaces.leaves import (
     MASK,
     LeafSpace,
@@ -58,7 +60,7 @@ def with_observed_mask(spaces: Spaces, logged: Mapping[str, Nested]) -> Spaces:
 
 def conform(dataset: Dataset, spaces: Spaces) -> Dataset:
     """`dataset` in `spaces`: its columns in their order, and its labels with their numbers."""
-    theirs = spaces_of(dataset)
+    theirs = spaces_of(dataset := retyped(dataset, spaces))
     if spaces.mask_observed and theirs.mask_leaves and not theirs.mask_observed:
         raise InputError(f'The agent obeys observation["{MASK}"], which the log does not.')
     if spaces.given.masked and dataset.action_masks is None:
@@ -153,6 +155,10 @@ def _part(
     order = order if mine.shape else None
     actions = actions if order is None else actions[:, order]
     if not (isinstance(mine, Box) and isinstance(other, Box)):
+        if isinstance(other, LabelledDiscrete) and other.numeric and not labels_by_part(mine):
+            actions = np.array(other.labels, float)[actions]
+        elif (named := as_labelled(other, like=mine)) is not other:
+            actions, other = actions - bounds(other)[0], named
         labels = labels_by_part(other)
         labels = [labels[part] for part in order] if labels and order else labels
         actions = _relabelled("action", actions, labels_by_part(mine), labels)
@@ -166,6 +172,13 @@ def _part(
         if not same_units(mine, other):
             raise InputError(f"{refusal} If the units are the same, give `action_range`.")
     return actions
+
+
+def as_labelled(space: Any, like: Space) -> Any:
+    """Plain choices as labels, if `like` has numbers for labels: 1, 2 and 3 beside 1 and 3."""
+    if type(space) is not Discrete or not (isinstance(like, LabelledDiscrete) and like.numeric):
+        return space
+    return LabelledDiscrete([str(space.start + each) for each in range(space.n)], numeric=True)
 
 
 def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | None) -> np.ndarray:
@@ -182,7 +195,7 @@ def _masks(masks: np.ndarray, ours: Space, theirs: Space, order: list[int] | Non
 def _part_masks(
     masks: np.ndarray, ours: LeafSpace, theirs: LeafSpace, order: list[int] | None
 ) -> np.ndarray:
-    order = order if ours.shape else None
+    order, theirs = order if ours.shape else None, as_labelled(theirs, like=ours)
     by_label = bool(labels_by_part(ours) and labels_by_part(theirs))
     parts = np.split(masks, np.cumsum(choices_of(theirs))[:-1], axis=1)
     mine, others = (_choice_names(space, by_label) for space in (ours, theirs))
@@ -195,7 +208,7 @@ def _part_masks(
 
 def _choice_names(space: LeafSpace, by_label: bool) -> list[Sequence[str | int]]:
     if by_label:
-        return [[label.casefold() for label in part] for part in labels_by_part(space)]
+        return [list(map(key_of, part)) for part in labels_by_part(space)]
     low, high = map(np.ravel, bounds(space))
     return [range(first, last + 1) for first, last in zip(low, high, strict=True)]
 
@@ -208,8 +221,7 @@ def _relabelled(
         return choices
     parts = []
     for column, mine, others in zip(choices.reshape(len(choices), -1).T, ours, theirs, strict=True):
-        places = {label.casefold(): place for place, label in enumerate(mine)}
-        parts.append(np.array([places.get(label.casefold(), -1) for label in others])[column])
+        parts.append(numbered(others, mine)[column])
         if (unknown := parts[-1] < 0).any():
             raise InputError(
                 f"The log's {what} holds {others[column[unknown][0]]!r}, which the agent does not "

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.growth import with_room_for
 from tfrl.datasets.matching import conform
 from tfrl.datasets.table.spaces import LoadOptions, all_labels
 from tfrl.errors import InputError
@@ -40,9 +41,14 @@ class Metadata:
         if self.numbers_labels_as(options):
             dataset = read(options)
         else:
-            dataset = read(LoadOptions(options.time_limit, step_gaps=options.step_gaps))
+            dataset = read(
+                LoadOptions(options.time_limit, step_gaps=options.step_gaps, rules=options.rules)
+            )
             seen = options.observation_space or self.observation_space
-            dataset = conform(dataset, Spaces(seen, options.action_space or self.action_space))
+            spaces = Spaces(seen, options.action_space or self.action_space)
+            dataset = conform(
+                dataset, with_room_for(spaces, dataset) if options.may_grow else spaces
+            )
         # The returns no longer hold if rows were added or removed since saving.
         if not self.episode_returns or self.transitions != len(dataset):
             return dataset

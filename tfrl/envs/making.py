@@ -42,7 +42,7 @@ def as_config(env: Env) -> EnvConfig:
         return EnvConfig(env)
     raise InputError(
         "Expected a Gymnasium id, an environment or a function that makes one, "
-        f"got {type(env).__name__}."
+        f"got {type(env).__name__}. For a log, give what tfrl.load_dataset makes of it."
     )
 
 

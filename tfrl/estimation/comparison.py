@@ -3,18 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfrl.agent.agent import Agent
-from tfrl.batches.experience import Experience, from_logged
+from tfrl.batches.experience import Experience
 from tfrl.datasets.dataset import Dataset
+from tfrl.dynamics.episodes import Episodes
+from tfrl.dynamics.model import LogModel, action_gap, actions_of
 from tfrl.errors import InputError
-from tfrl.estimation.episodes import Episodes
-from tfrl.networks.normalizers import Preprocessor
-from tfrl.serving.signatures import in_slices
-from tfrl.spaces.spaces import MASK, Observation, Spaces
-
-_ROWS_AT_ONCE = 1024
+from tfrl.spaces.spaces import MASK, Spaces
 
 
 class Comparison(NamedTuple):
@@ -22,7 +18,7 @@ class Comparison(NamedTuple):
 
     Attributes:
         chosen, next_chosen: The policy's action at each observation, and at the next one.
-        preprocessor: Standardises by this log, whatever the agent was trained on.
+        reward_range: The least and the most that a step can pay.
     """
 
     spaces: Spaces
@@ -30,34 +26,24 @@ class Comparison(NamedTuple):
     steps: Experience
     chosen: np.ndarray
     next_chosen: np.ndarray
-    preprocessor: Preprocessor
+    reward_range: tuple[float, float]
 
-    def reward_range(self) -> tuple[float, float]:
+    def return_range(self, annuity: float) -> tuple[float, float]:
         """It includes zero, which is what follows a termination."""
-        return float(self.steps.reward.min(initial=0)), float(self.steps.reward.max(initial=0))
+        return min(self.reward_range[0], 0) * annuity, max(self.reward_range[1], 0) * annuity
 
     def action_gap(self) -> float:
-        """The mean over an action's parts: whether a choice differs, or a share of a range."""
-        gaps = np.abs(self.chosen - self.steps.action)
-        is_choice = np.arange(gaps.shape[1]) < len(self.spaces.actions.choices)
-        return float(np.mean(np.where(is_choice, gaps > 0, gaps / 2)))
+        return action_gap(self.spaces, self.chosen, self.steps.action)
 
 
-def compare(agent: Agent, dataset: Dataset, gamma: float, sample: bool) -> Comparison:
-    spaces, policy = agent.spaces, agent.policy(sample)
-    logged = from_logged(spaces, vars(dataset))
-    preprocessor = Preprocessor(spaces, normalize=True, clip=10.0)
-    preprocessor.update(logged.observation, logged.valid)
-    steps = tf.nest.map_structure(np.asarray, logged)
-
-    def choices(observation: Observation, seeds: np.ndarray) -> np.ndarray:
-        outputs = in_slices(policy, {**observation, "seed": seeds}, _ROWS_AT_ONCE)
-        return spaces.actions.from_env(spaces.actions.unflatten(outputs)).numpy()
-
+def compare(
+    agent: Agent, dataset: Dataset, model: LogModel, sample: bool, reward_range: tuple[float, float]
+) -> Comparison:
+    spaces, policy, steps = model.spaces, agent.policy(sample), model.steps
     # A sample at one row's next observation is the sample at the next row's own.
     seeds = np.random.default_rng(0).integers(2**63, size=len(dataset) + 1)
-    chosen = choices(steps.observation, seeds[:-1])
-    next_chosen = choices(steps.next_observation, seeds[1:])
+    chosen = actions_of(policy, spaces, steps.observation, seeds[:-1])
+    next_chosen = actions_of(policy, spaces, steps.next_observation, seeds[1:])
     if dataset.action_masks is not None and MASK not in steps.observation:
         forbidden = ~spaces.actions.obeys(chosen, dataset.action_masks).numpy()
         if forbidden.any():
@@ -65,4 +51,4 @@ def compare(agent: Agent, dataset: Dataset, gamma: float, sample: bool) -> Compa
                 f"The agent takes no action mask, and at {forbidden.mean():.0%} of the log's steps "
                 "it picks an action that the log's mask forbids. Train it on a log with masks."
             )
-    return Comparison(spaces, Episodes(dataset, gamma), steps, chosen, next_chosen, preprocessor)
+    return Comparison(spaces, model.episodes, steps, chosen, next_chosen, reward_range)

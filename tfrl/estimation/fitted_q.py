@@ -4,6 +4,8 @@ Q_k(s, a) = r + gamma Q_{k-1}(s', policy(s')), and Q_0 = 0. It is fitted once fo
 other folds.
 """
 
+import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -11,11 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.batches.experience import Experience
+from tfrl.dynamics.episodes import FOLDS
 from tfrl.estimation.comparison import Comparison
-from tfrl.estimation.episodes import FOLDS
 from tfrl.networks.critic import Critic
-from tfrl.networks.encoder import Encoder
+from tfrl.networks.encoder import Encoder, embedded_labels
 from tfrl.networks.network import Inputs, Logs
+from tfrl.networks.normalizers import Preprocessor
 from tfrl.ops import noise
 from tfrl.runtime import control, devices
 from tfrl.spaces.leaves import is_image
@@ -29,11 +32,14 @@ _LONGEST_SPAN = 8
 _LONG_HORIZON = 100
 
 
-class Values(NamedTuple):
-    """By each fold's fit, [rows, FOLDS]: Q of the logged action, and Q of the policy's."""
+class Pair(enum.IntEnum):
+    """A row's state with its logged action or the policy's, or its next one with the policy's."""
 
-    logged: np.ndarray
-    chosen: np.ndarray
+    LOGGED, CHOSEN, NEXT = range(3)
+
+
+# Q at some rows, with so many steps remaining.
+QValues = Callable[[Pair, np.ndarray, np.ndarray], np.ndarray]
 
 
 class _Rows(NamedTuple):
@@ -45,23 +51,39 @@ class _Rows(NamedTuple):
 
 
 class FittedQ:
-    """An ensemble of networks, with a member for each fold."""
+    """An ensemble of networks, with a member for each fold. Each values the rows it left out."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, updates: int) -> None:
         self._comparison, episodes = comparison, comparison.episodes
         self._annuities = episodes.annuities.astype(np.float32)
         # The networks learn values in this unit, in which the log's returns are about 3 in size.
         sizes = episodes.discounted_sums(np.abs(comparison.steps.reward))
         self._unit = float(np.sqrt(np.mean(sizes**2))) / 3 or 1.0
-        spaces = comparison.spaces
+        spaces, steps = comparison.spaces, comparison.steps
+        # It standardises by this log, whatever the agent was trained on.
+        self._preprocessor = Preprocessor(spaces, normalize=True, clip=10.0)
+        self._preprocessor.update(*_slice((steps.observation, steps.valid), slice(None)))
         self._images = [name for name, leaf in spaces.single_leaves.items() if is_image(leaf)]
         self._batch_size = _IMAGE_BATCH_SIZE if self._images else _BATCH_SIZE
-        body = Encoder(self._images, sets={mask: list(each) for mask, each in spaces.sets.items()})
+        sets = {mask: list(each) for mask, each in spaces.sets.items()}
+        body = Encoder(self._images, sets=sets, labels=embedded_labels(spaces.leaves))
         self._critic = Critic(body=body, hidden_units=_UNITS, activation="relu", members=FOLDS)
         first = (comparison.steps.observation, comparison.chosen, episodes.remaining)
         self._target = self._critic.make_target(self._inputs(*_slice(first, slice(1))))
+        self._fit(updates)
 
-    def fit(self, updates: int) -> Values:
+    def __call__(self, pair: Pair, rows: np.ndarray, remaining: np.ndarray) -> np.ndarray:
+        comparison, steps = self._comparison, self._comparison.steps
+        seen = steps.next_observation if pair == Pair.NEXT else steps.observation
+        actions = (steps.action, comparison.chosen, comparison.next_chosen)[pair]
+        size, values = 256 if self._images else 16_384, np.zeros(len(rows))
+        for part in np.array_split(np.arange(len(rows)), len(rows) // size + 1):
+            inputs = _slice((seen, actions), rows[part])
+            members = self._values(self._critic, *inputs, tf.constant(remaining[part])).numpy()
+            values[part] = members[np.arange(len(part)), comparison.episodes.folds[rows[part]]]
+        return values
+
+    def _fit(self, updates: int) -> None:
         comparison, episodes, critic = self._comparison, self._comparison.episodes, self._critic
         share = np.clip(1.5 * self._annuities[-1] / _LONG_HORIZON, 0.1, 1)
         updates = max(round(updates * share), 1)
@@ -83,7 +105,6 @@ class FittedQ:
             control.repeat(updates, lambda index: self._update(rows, index))
 
         learn(rows)
-        return Values(self._predict(comparison.steps.action), self._predict(comparison.chosen))
 
     def _update(self, rows: _Rows, index: tf.Tensor) -> None:
         steps, episodes, size = rows.steps, self._comparison.episodes, self._batch_size
@@ -119,28 +140,19 @@ class FittedQ:
         comparison = self._comparison
         time = tf.gather(4 * self._annuities / self._annuities[-1] - 2, remaining)
         joined = tf.concat([comparison.spaces.actions.encode(actions), time[:, None]], axis=-1)
-        return comparison.preprocessor.states(seen), joined
+        return self._preprocessor.states(seen), joined
 
     def _values(
         self, critic: Critic, seen: Observation, actions: tf.Tensor, remaining: tf.Tensor
     ) -> tf.Tensor:
         """In rewards, and within what the remaining steps could earn."""
-        lowest, highest = self._comparison.reward_range()
+        lowest, highest = self._comparison.return_range(1)
         annuities = tf.gather(self._annuities, remaining)[:, None]
         values = self._unit * critic(self._inputs(seen, actions, remaining))
         return tf.minimum(tf.maximum(values, lowest * annuities), highest * annuities)
 
-    def _predict(self, actions: np.ndarray) -> np.ndarray:
-        comparison, size = self._comparison, 256 if self._images else 16_384
-        rows = (comparison.steps.observation, actions, comparison.episodes.remaining)
-        parts = [
-            self._values(self._critic, *_slice(rows, slice(first, first + size)))
-            for first in range(0, len(actions), size)
-        ]
-        return np.concatenate(parts, dtype=np.float64)
 
-
-def _slice(arrays: control.Nest, rows: slice) -> control.Nest:
+def _slice(arrays: control.Nest, rows: slice | np.ndarray) -> control.Nest:
     return tf.nest.map_structure(lambda array: tf.constant(array[rows]), arrays)
 
 

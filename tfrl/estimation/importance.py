@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfrl.estimation.episodes import Episodes
-from tfrl.estimation.intervals import Resampler
+from tfrl.dynamics.episodes import Episodes
+from tfrl.estimation.intervals import effective_size
 
 FEWEST_EFFECTIVE_EPISODES = 10
 
@@ -19,41 +19,42 @@ class Weighting(NamedTuple):
 
     Attributes:
         trusted_steps: For how many of an episode's first steps they are fit to use.
-        effective_episodes: (sum w)^2 / sum w^2 of the last weights.
+        effective_episodes: What the last weights are worth.
         weights: Each row's, and zero after the trusted steps.
-        weighted_return: The sum over t of gamma^t (sum w_t r_t / sum w_t).
-        resampled: That sum over the trusted steps, in each resample.
+        largest: The largest of those.
+        shortfall: By how much they average less than 1, beyond what chance explains. That is the
+            share of the policy's episodes that the logger would never play.
+        weighted_returns: Each episode's part in the sum over t of gamma^t (sum w_t r_t / sum w_t),
+            which is their mean.
     """
 
     trusted_steps: int
     effective_episodes: float
     weights: np.ndarray
-    weighted_return: float
-    resampled: np.ndarray
+    largest: float
+    shortfall: float
+    weighted_returns: np.ndarray
 
 
-def weigh(
-    episodes: Episodes, log_ratios: np.ndarray, rewards: np.ndarray, resampler: Resampler
-) -> Weighting:
-    row_weights, terms, resampled = np.zeros(len(rewards)), [], np.zeros(resampler.count)
-    trusted, effective, shares = 0, 0.0, np.ones(episodes.count)
+def weigh(episodes: Episodes, log_ratios: np.ndarray, rewards: np.ndarray) -> Weighting:
+    row_weights, returns = np.zeros(len(rewards)), np.zeros(episodes.count)
     logs, running = np.zeros(episodes.count), np.arange(episodes.count)
+    trusted, effective, shortfall = 0, 0.0, 0.0
     for age in range(episodes.reach):
         running = running[episodes.lengths[running] > age]
         rows, earned = episodes.firsts[running] + age, np.zeros(episodes.count)
         logs[running] += log_ratios[rows]
         earned[running] = episodes.gamma**age * rewards[rows]
-        effective = 0.0
-        if np.isfinite(largest := logs.max()):
-            shares = np.exp(logs - largest)
-            effective = float(shares.sum() ** 2 / np.square(shares).sum())
-        terms.append(shares @ earned / shares.sum())
-        if trusted == age and effective >= FEWEST_EFFECTIVE_EPISODES - 1e-3 and _average_one(logs):
-            trusted += 1
-            row_weights[rows] = np.exp(logs[running])
-            totals = np.maximum(resampler.sums(shares), np.finfo(float).tiny)
-            resampled += resampler.sums(shares * earned) / totals
-    return Weighting(trusted, effective, row_weights, sum(terms), resampled)
+        weights = np.exp(np.minimum(logs, 100))
+        effective, mean = effective_size(weights), weights.mean()
+        error = weights.std() / np.sqrt(episodes.count)
+        # True weights average 1. Wrong probabilities, or actions that are never logged, spoil that.
+        if effective < FEWEST_EFFECTIVE_EPISODES - 1e-3 or abs(mean - 1) > 0.02 + 4 * error:
+            break
+        trusted, shortfall = age + 1, max(shortfall, 1 - mean - 2 * error)
+        row_weights[rows], term = weights[running], weights @ earned / weights.sum()
+        returns += term + weights / mean * (earned - term)
+    return Weighting(trusted, effective, row_weights, row_weights.max(), shortfall, returns)
 
 
 def doubly_robust(
@@ -65,9 +66,3 @@ def doubly_robust(
     """
     earlier_weights = np.where(episodes.ages == 0, 1.0, np.roll(weighting.weights, 1))
     return episodes.discounted_sums(earlier_weights * v + weighting.weights * (rewards - q))
-
-
-def _average_one(log_weights: np.ndarray) -> bool:
-    """True weights average 1. Wrong probabilities, or actions that are never logged, spoil that."""
-    weights = np.exp(np.minimum(log_weights, 100))
-    return bool(abs(weights.mean() - 1) <= 0.02 + 4 * weights.std() / np.sqrt(len(weights)))

@@ -1,16 +1,11 @@
-"""95% intervals, from resampling a log's episodes."""
+"""95% intervals that allow for an outcome too rare to be in the sample."""
 
-import math
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import stats
 
-from tfrl.estimation.episodes import FOLDS
-
-TAILS = (0.025, 0.975)
-# Student's t at 97.5%, for FOLDS - 1 degrees of freedom.
-_STUDENT = 2.776
-_MOST_GROUPS = 256
+_TAIL, _DRAWS, _MOST_GROUPS = 0.025, 4000, 256
 
 
 class Interval(dict[str, float]):
@@ -20,43 +15,55 @@ class Interval(dict[str, float]):
         self.value, self.low, self.high = float(value), float(low), float(high)
         super().__init__(vars(self))
 
-    def widened(self, margin: float) -> Self:
-        return type(self)(self.value, self.low - margin, self.high + margin)
+    def widened(self, below: float, above: float) -> Self:
+        return type(self)(self.value, self.low - below, self.high + above)
 
     def within(self, lowest: float, highest: float) -> Self:
         return type(self)(*np.clip([self.value, self.low, self.high], lowest, highest))
 
 
-class Resampler:
-    """Draws episodes with replacement. Many episodes are drawn in groups, to bound the cost."""
+class Sample(NamedTuple):
+    """Values whose mean is an estimate, one for each episode.
 
-    count = 2000
+    Attributes:
+        unseen: How far below and above the mean one further episode might have been.
+        effective: How many episodes the values are worth.
+        bias: How far the truth may lie below and above, whatever the sample's luck.
+    """
 
-    def __init__(self, episodes: int) -> None:
-        random, groups = np.random.default_rng(0), min(episodes, _MOST_GROUPS)
-        self._groups = random.permutation(episodes) % groups
-        self._draws = random.multinomial(groups, np.full(groups, 1 / groups), self.count) * 1.0
+    values: np.ndarray
+    unseen: np.ndarray
+    effective: float
+    bias: np.ndarray = np.zeros(2)
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Of one value for each episode, in each resample."""
-        return self._draws @ np.bincount(self._groups, values)
+    def minus(self, other: Self) -> Self:
+        """The difference from another sample of the same episodes."""
+        return type(self)(
+            self.values - other.values,
+            self.unseen + other.unseen[::-1],
+            min(self.effective, other.effective),
+            self.bias + other.bias[::-1],
+        )
 
-    def mean(self, values: np.ndarray) -> Interval:
-        """By the studentised bootstrap, which allows for the skew that importance weights give."""
-        mean = values.mean()
-        parts = np.bincount(self._groups, values - mean)
-        if not (spread := parts.std()):
-            return Interval(mean, mean, mean)
-        means = self._draws @ parts / len(parts)
-        variances = self._draws @ np.square(parts) / len(parts) - np.square(means)
-        scores = means / np.sqrt(np.maximum(variances, 1e-12 * spread**2))
-        # Either can be too short on one side, so the plain bootstrap's interval is included.
-        shifts = np.r_[np.quantile(-scores * spread, TAILS), np.quantile(means, TAILS)]
-        shifts *= len(parts) / len(values)
-        return Interval(mean, mean + shifts.min(), mean + shifts.max())
+    def interval(self) -> Interval:
+        """The Bayesian bootstrap, with one more episode that is as far out as `unseen` allows.
+
+        For a rate this is Clopper and Pearson's exact interval. Learned-Miller and Thomas 2019,
+        "A New Confidence Interval for the Mean of a Bounded Random Variable".
+        """
+        random, count, mean = np.random.default_rng(0), len(self.values), self.values.mean()
+        # Many episodes are weighted in groups, to bound the cost.
+        groups = min(count, _MOST_GROUPS)
+        sums = np.bincount(random.permutation(count) % groups, self.values - mean)
+        weights, extra = random.exponential(size=(_DRAWS, groups)), random.exponential(size=_DRAWS)
+        # The bootstrap takes a small sample's spread for certain, and Student's t does not.
+        stretch = stats.t.ppf(_TAIL, max(self.effective - 1, 1)) / stats.norm.ppf(_TAIL)
+        shifts, total = stretch * weights @ sums, weights.mean(axis=1) * count + extra
+        below = np.quantile((extra * self.unseen[0] - shifts) / total, 1 - _TAIL)
+        above = np.quantile((extra * self.unseen[1] + shifts) / total, 1 - _TAIL)
+        return Interval(mean, mean - below, mean + above).widened(*self.bias)
 
 
-def jackknife(estimates: np.ndarray) -> Interval:
-    """From FOLDS estimates, each of which left one fold out."""
-    mean, margin = estimates.mean(), _STUDENT * math.sqrt((FOLDS - 1) * estimates.var())
-    return Interval(mean, mean - margin, mean + margin)
+def effective_size(weights: np.ndarray) -> float:
+    """How many equal weights would give as steady a mean: (sum w)^2 / sum w^2."""
+    return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0.0

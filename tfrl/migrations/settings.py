@@ -29,8 +29,9 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "gae_lambda": 0.95,
     },
     "PQNConfig": {"max_gradient_norm": 10.0},
-    "ReplayConfig": {"reward_clip": 100.0},
+    "ReplayConfig": {"reward_clip": 100.0, "least_label_count": 0},
     "OfflineConfig": {"reward_clip": 1e6},
+    "CloningSettings": {"censor_bounds": False},
     "DistributionSettings": {"atoms": 1},
     "DQNSettings": {"max_gradient_norm": 10.0},
     "DQNConfig": {
@@ -40,6 +41,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "target_interval": 100,
         "random_run_steps": 1.0,
     },
+    "IQLConfig": {"one_step_beta": None},
     "CQLConfig": {"reward_clip": 1e6},
     "SACConfig": {
         "hidden_units": [256, 256],

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from tfrl.migrations.run_folders import FORMER_RUN
 from tfrl.migrations.settings import is_former, with_former_values
 from tfrl.runtime import json_text
 
@@ -25,4 +26,4 @@ def current_flags(stored: dict[str, Any], folder: Path, config_class: type) -> d
         settings = {}
     settings = with_former_values(settings | stored["flags"], config_class)
     fixed = {name: value for name, value in settings.items() if name not in varied | {"seed"}}
-    return fixed | stored["flags"]
+    return fixed | (FORMER_RUN if stored["flags"].get("dataset") else {}) | stored["flags"]

@@ -13,6 +13,7 @@ from tfrl.networks.bodies import States
 from tfrl.networks.sets import SetEncoder
 from tfrl.networks.tower import dense
 from tfrl.runtime.control import merge_leading_axes
+from tfrl.spaces.labels import LabelledDiscrete
 
 # The DQN paper's (filters, kernel, stride) need this many pixels a side.
 _LARGE_IMAGE = 36
@@ -22,6 +23,8 @@ _MOST_FRAMES = 8
 
 # A gain multiplies the size of an optimizer's steps too, so it is bounded.
 _LARGEST_GAIN = 25.0
+# A label is in few of the batches, so its row must take larger steps than other weights do.
+_EMBEDDING_SIZE, _EMBEDDING_GAIN = 16, 10.0
 
 
 def height_axis(shape: Sequence[int], rule: str) -> int | None:
@@ -87,6 +90,12 @@ class ImageEncoder(keras.Layer):
         return self.summary(_flatten(features))
 
 
+def embedded_labels(leaves: Mapping[str, Any]) -> dict[str, int]:
+    """An `Encoder`'s `labels`, from spaces by their names."""
+    labelled = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, LabelledDiscrete)}
+    return {name: leaf.input_count for name, leaf in labelled.items() if leaf.embedded}
+
+
 def _flatten(tensor: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tensor, [-1, math.prod(tensor.shape[1:])])
 
@@ -99,6 +108,11 @@ class Encoder(keras.Model):
 
     `choices` gives the sizes of the one-hot vectors in a leaf, and each is multiplied by the root
     of its size. Otherwise a choice among many would hardly show in the first layer.
+
+    `labels` gives the rows of an embedding for each leaf that holds a row's number, or -1.
+
+    Attributes:
+        widths: Of each part that it joins, in their order, once it has been called.
     """
 
     def __init__(
@@ -111,6 +125,7 @@ class Encoder(keras.Model):
         image_axes: str = "longest",
         sets: Mapping[str, Sequence[str]] | None = None,
         choices: Mapping[str, Sequence[int]] | None = None,
+        labels: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.images, self.hidden_units = list(images), list(hidden_units)
@@ -126,6 +141,13 @@ class Encoder(keras.Model):
             dense(units, activation, seed + depth, layer_norm)
             for depth, units in enumerate(hidden_units)
         ]
+        self.labels = dict(sorted((labels or {}).items()))
+        self.embeddings = [
+            keras.layers.Embedding(
+                rows, _EMBEDDING_SIZE, keras.initializers.RandomNormal(0, 0.02, seed + 70 + index)
+            )
+            for index, rows in enumerate(self.labels.values())
+        ]
 
     def build(self, _: object) -> None:
         """The layers build themselves on the first call."""
@@ -135,6 +157,10 @@ class Encoder(keras.Model):
         for name, sizes in self.choices.items():
             gains = np.minimum(np.sqrt(np.repeat(sizes, sizes)), _LARGEST_GAIN)
             leaves = leaves | {name: leaves[name] * tf.cast(gains, leaves[name].dtype)}
+        for name, table in zip(self.labels, self.embeddings, strict=True):
+            vectors = table(tf.maximum(leaves[name][:, 0], 0))
+            gains = _EMBEDDING_GAIN * tf.cast(leaves[name] >= 0, vectors.dtype)
+            leaves = leaves | {name: gains * vectors}
         cnns = dict(zip(self.images, self.cnns, strict=True))
         in_sets = {name for mask, items in self.sets.items() for name in (mask, *items)}
         parts = [cnns.get(name, _flatten)(leaves[name]) for name in sorted(leaves.keys() - in_sets)]
@@ -142,6 +168,7 @@ class Encoder(keras.Model):
         for (mask, names), pool in zip(self.sets.items(), self.pools, strict=True):
             items = [cnns.get(name, _flatten)(merge_leading_axes(leaves[name])) for name in names]
             parts.append(pool(tf.concat(items, -1), leaves[mask], context=context))
+        self.widths = tuple(part.shape[-1] for part in parts)
         encoded = tf.concat(parts, -1)
         for layer in self.hidden:
             encoded = layer(encoded)
@@ -157,6 +184,7 @@ class Encoder(keras.Model):
             "image_axes": self.image_axes,
             "sets": {mask: list(items) for mask, items in self.sets.items()},
             "choices": {name: list(sizes) for name, sizes in self.choices.items()},
+            "labels": dict(self.labels),
         }
 
     @classmethod

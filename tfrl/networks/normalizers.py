@@ -12,7 +12,9 @@ from tfrl.batches.experience import Experience
 from tfrl.networks.network import States
 from tfrl.ops import distributions, returns, statistics
 from tfrl.runtime.control import merge_leading_axes
+from tfrl.spaces.labels import LabelledDiscrete
 from tfrl.spaces.leaves import is_image
+from tfrl.spaces.readings import Readings, has_gaps
 from tfrl.spaces.spaces import Observation, Spaces
 
 # An advantage beyond this many mean absolute deviations is an outlier.
@@ -64,11 +66,11 @@ class RunningMoments(keras.Layer):
 
     def standardize(self, rows: tf.Tensor) -> tf.Tensor:
         """A feature that has never varied gives zero: no network has learned what it means."""
-        mean, variance = (tf.cast(each.value, tf.float32) for each in (self.mean, self.variance))
-        # A spread this small is float32's rounding of a constant.
-        rounding = 1e-14 * tf.square(mean)
-        scale = tf.where(variance > rounding, tf.math.rsqrt(variance + rounding + 1e-16), 0.0)
-        return (rows - mean) * scale
+        mean, variance = (tf.cast(each.value, rows.dtype) for each in (self.mean, self.variance))
+        # A spread this small is the rounding of a constant.
+        rounding = (1e-14 if rows.dtype == tf.float32 else 1e-27) * tf.square(mean)
+        scale = tf.math.rsqrt(variance + rounding + 1e-16)
+        return (rows - mean) * tf.where(variance > rounding, scale, tf.zeros_like(scale))
 
     def root_mean_square(self) -> tf.Tensor:
         return tf.cast(tf.sqrt(self.variance.value + tf.square(self.mean.value)), tf.float32)
@@ -79,7 +81,8 @@ class Preprocessor(keras.Layer):
 
     Images are scaled to [0, 1], choices become one-hot, and other boxes are standardised and
     clipped if `normalize` is set. The slots of a Sequence share their statistics, to which empty
-    slots add nothing, and those come out as zeros.
+    slots add nothing, and those come out as zeros. So does a missing reading, whose flag follows
+    the readings, and a rare label. An embedded label comes out as its row's number, or -1.
     """
 
     def __init__(self, spaces: Spaces, normalize: bool, clip: float) -> None:
@@ -110,6 +113,8 @@ class Preprocessor(keras.Layer):
             if mask := self._mask_of(name):
                 in_use = valid[:, None] & tf.cast(observation[mask], tf.bool)
                 moments.update(*merge_leading_axes((observation[name], in_use)))
+            elif has_gaps(self.spaces.leaves[name]):
+                moments.update(_with_means_in_gaps(observation[name]), valid)
             else:
                 moments.update(observation[name], valid)
 
@@ -118,15 +123,38 @@ class Preprocessor(keras.Layer):
 
     def _prepare(self, name: str, raw: tf.Tensor) -> tf.Tensor:
         space = self.spaces.single_leaves[name]
+        if isinstance(space, LabelledDiscrete) and space.common is not None:
+            codes = tf.minimum(tf.reshape(tf.cast(raw, tf.int32), [-1]), len(space.labels))
+            inputs = tf.gather(space.inputs(), codes)
+            return inputs[:, None] if space.embedded else tf.one_hot(inputs, space.input_count)
+        if isinstance(space, Readings):
+            return self._prepare_readings(name, space, tf.cast(raw, space.dtype))
         if not isinstance(space, Box | MultiBinary):
             sizes = np.ravel(space.nvec if space.shape else space.n).tolist()
             choices = tf.reshape(tf.cast(raw, tf.int64), [-1, len(sizes)])
             return distributions.one_hot(choices - np.ravel(space.start).astype(np.int64), sizes)
-        values = tf.cast(raw, tf.float32)
-        if name in self.moments:
-            values = self.moments[name].standardize(values)
-            values = tf.clip_by_value(values, -self.clip, self.clip)
+        values = self._standardized(name, tf.cast(raw, tf.float32))
         return values / 255.0 if is_image(space) else values
+
+    def _prepare_readings(self, name: str, space: Readings, raw: tf.Tensor) -> tf.Tensor:
+        is_missing = tf.math.is_nan(raw)
+        values = tf.where(is_missing, 0.0, tf.cast(self._standardized(name, raw), tf.float32))
+        if not space.gaps:
+            return values
+        flags = tf.gather(tf.cast(is_missing, tf.float32), space.gaps, axis=-1)
+        return tf.concat([values, flags], axis=-1)
+
+    def _standardized(self, name: str, values: tf.Tensor) -> tf.Tensor:
+        if name not in self.moments:
+            return values
+        return tf.clip_by_value(self.moments[name].standardize(values), -self.clip, self.clip)
+
+
+def _with_means_in_gaps(rows: tf.Tensor) -> tf.Tensor:
+    is_known, rows = ~tf.math.is_nan(rows), tf.cast(rows, tf.float64)
+    sums = tf.reduce_sum(tf.where(is_known, rows, tf.zeros_like(rows)), axis=0)
+    means = tf.math.divide_no_nan(sums, tf.reduce_sum(tf.cast(is_known, tf.float64), axis=0))
+    return tf.where(is_known, rows, means)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,10 +13,11 @@ from tfrl.envs.making import Env, open_bridge
 from tfrl.errors import InputError
 from tfrl.runs import behaviour
 from tfrl.runtime import devices
+from tfrl.serving.signatures import Policy
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.masks import choice_places, sampling_mask
 from tfrl.spaces.spaces import MASK, Spaces
-from tfrl.training.evaluation import Player, Policy
+from tfrl.training.evaluation import Player
 
 
 class RandomPolicy:

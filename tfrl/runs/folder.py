@@ -54,6 +54,7 @@ class RunFolder:
         self.initial = self.path / "initial.keras"
         self.best = self.path / "best.keras"
         self.unsaved_best = self.path / "unsaved-best.npz"
+        self.cloning = self.path / "cloning.keras"
         self.final = self.path / "final.keras"
 
     @classmethod

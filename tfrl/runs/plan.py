@@ -25,7 +25,8 @@ from tfrl.runtime import devices, json_text
 from tfrl.settings import Config, with_schedules
 
 PATHS = ("dataset", "series", "init_from", "export_dir")
-_EPOCHS = 20
+_EPOCHS, _EPOCHS_ON_DECISIONS = 20, 10
+_PASSES_OVER_DECISIONS, _FEWEST_UPDATES = 10, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Plan:
     run: RunSettings
     settings: dict[str, Any]
     execution: ExecutionSettings = dataclasses.field(default_factory=ExecutionSettings)
+    # Whether the run's length is only a default, which a log that is quick to learn may shorten.
+    may_shorten: bool = dataclasses.field(default=False, compare=False)
 
     @classmethod
     def make(cls, algo: str, flags: Mapping[str, Any], trust: bool = False) -> Self:
@@ -72,7 +75,15 @@ class Plan:
         settings = kind.config_class.from_dict(settings | chosen).to_dict()
         if settings.get("cost_limits") and "eval_episodes" not in run:
             plan = plan.with_flags(eval_episodes=limits.VALIDATION_EPISODES)
-        return dataclasses.replace(plan, settings=settings)
+        may_shorten = not {"steps", "eval_interval"} & run.keys()
+        return dataclasses.replace(plan, settings=settings, may_shorten=may_shorten)
+
+    def for_decisions(self, rows: int) -> Self:
+        """For a log of one-step episodes. No value has to spread, and more passes fit its noise."""
+        steps = max(_PASSES_OVER_DECISIONS * rows // self.settings["batch_size"], _FEWEST_UPDATES)
+        if not self.may_shorten or steps >= self.run.steps:
+            return self
+        return self.with_flags(steps=steps, eval_interval=-(-steps // _EPOCHS_ON_DECISIONS))
 
     @property
     def flags(self) -> dict[str, Any]:
@@ -163,6 +174,9 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any], mixes: b
         raise InputError(
             "`holdout` keeps episodes of a log out of training, so it needs `dataset`."
         )
+    for name in ("reward_range", "categories"):
+        if run.get(name) and not run.get("dataset"):
+            raise InputError(f"`{name}` is for a log, so it needs `dataset`.")
     if run.get("env_attrs") and (run.get("series") or run.get("offline")):
         raise InputError("`env_attrs` is for training in an environment, and this run does not.")
     if run.get("series") or (run.get("offline") and not run.get("env")):

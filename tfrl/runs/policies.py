@@ -12,8 +12,7 @@ from tfrl.serving import contract
 from tfrl.serving.live_policy import LivePolicy
 from tfrl.serving.remote_policy import RemotePolicy
 from tfrl.serving.saved_policy import SavedPolicy
-from tfrl.serving.signatures import DEFAULT_SIGNATURE
-from tfrl.training.evaluation import Policy
+from tfrl.serving.signatures import DEFAULT_SIGNATURE, Policy
 
 
 def open_policy(model: str, sample: bool) -> Policy:

@@ -1,11 +1,17 @@
 """The settings of a run, and the groups of them that other commands share."""
 
 import contextlib
+import dataclasses
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 from tfrl.datasets.dataset import Dataset
-from tfrl.datasets.loading import load_dataset
+from tfrl.datasets.loading import completed, load_dataset
+from tfrl.datasets.shards import LargeLog
+from tfrl.datasets.splitting import SPLITS
+from tfrl.datasets.table.roles import parse_columns
+from tfrl.datasets.table.spaces import NEWEST_RULES, LoadOptions
 from tfrl.envs.config import DEEPEST_STACK, VECTORIZATIONS, EnvConfig
 from tfrl.envs.info import InfoMetrics, parse_log_info
 from tfrl.errors import InputError
@@ -87,6 +93,9 @@ class DatasetSettings(EnvSettings):
     columns: Annotated[
         str | None, Option("Maps roles to columns: observations=temp+flow,actions=valve,...")
     ] = None
+    categories: Annotated[
+        str | None, Option("Columns that hold labels, whatever those look like: zip,store,...")
+    ] = None
     action_type: Annotated[
         str | None,
         Option(
@@ -103,14 +112,54 @@ class DatasetSettings(EnvSettings):
         str | None,
         Option("Where steps jump: cut if rows are missing, join if not.", choices=("cut", "join")),
     ] = None
+    reading_rules: Annotated[
+        int,
+        Option("1 reads a table as an earlier release did.", at_least=1, at_most=NEWEST_RULES),
+    ] = NEWEST_RULES
     holdout: Annotated[
-        float,
+        float | None,
         Option(
-            "The share of the log's episodes kept out of training, for the estimate.",
+            "The share of the log's episodes kept out of training. Unset, it is 0.3 where a run's "
+            "only verdict can come from them.",
             at_least=0,
             at_most=1,
         ),
-    ] = 0.0
+    ] = None
+    holdout_by: Annotated[
+        str,
+        Option("What picks those episodes; position is as in earlier releases.", choices=SPLITS),
+    ] = "identity"
+    reward_range: Annotated[
+        str | None, Option("The least and most that a step can pay, as LOW,HIGH, for the verdict.")
+    ] = None
+
+    @property
+    def reward_bounds(self) -> list[str] | None:
+        return None if self.reward_range is None else self.reward_range.split(",")
+
+    def large_log(self, spaces: Spaces | None = None) -> LargeLog | None:
+        """The dataset, if it is too large to hold and can be read in pieces."""
+        bounds = None if spaces and self.env else self._action_bounds()
+        options = LoadOptions(
+            self.max_episode_steps,
+            self.action_type,
+            bounds,
+            self.step_gaps,
+            rules=self.reading_rules,
+        )
+        options = dataclasses.replace(options, categories=self._categories)
+        log = LargeLog.at(
+            Path(str(self.dataset)).expanduser(), parse_columns(self.columns), options
+        )
+        if log:
+            log.options = completed(
+                options, self.env_config() if self.env else spaces, self.action_labels
+            )
+        return log
+
+    @property
+    def _categories(self) -> tuple[str, ...]:
+        return (self.categories,) if self.categories else ()
 
     def load_dataset(self, spaces: Spaces | None = None) -> Dataset:
         """Read the dataset in the spaces of `env`, or else in `spaces`, or else in its own."""
@@ -119,6 +168,8 @@ class DatasetSettings(EnvSettings):
             return load_dataset(
                 str(self.dataset),
                 columns=self.columns,
+                categories=self._categories,
+                reading_rules=self.reading_rules,
                 encoding=self.encoding,
                 action_labels=self.action_labels,
                 step_gaps=self.step_gaps,

@@ -16,11 +16,10 @@ from tfrl.agent.loading import import_algorithm, load_agent, with_settings
 from tfrl.agent.registry import agent_class
 from tfrl.envs.info import as_log_info, with_sums
 from tfrl.errors import DivergedError, InputError, TfrlError
-from tfrl.estimation.episodes import hold_out
-from tfrl.estimation.estimates import estimate_return, obstacle
+from tfrl.estimation.estimates import checked_range, estimate_return, obstacle
 from tfrl.forecasting.forecast import Forecast
 from tfrl.migrations.settings import with_former_values
-from tfrl.runs import limits, video
+from tfrl.runs import choosing, limits, video
 from tfrl.runs.best import BestAgent, save_whole
 from tfrl.runs.callbacks import (
     EpochRecorder,
@@ -32,6 +31,7 @@ from tfrl.runs.callbacks import (
 from tfrl.runs.command_lines import command_line
 from tfrl.runs.curve import draw_curve
 from tfrl.runs.folder import Ending, RunFolder
+from tfrl.runs.logs import UNUSED_HOLDOUT, open_log
 from tfrl.runs.placement import place
 from tfrl.runs.plan import Plan, anchored
 from tfrl.runs.recorded import recorded_task
@@ -64,12 +64,12 @@ def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True, say: Say 
             task.require_fit(run.loop.envs, states_wrappers=False, training=True)
         held_out = run.held_out if plan.run.estimate_updates else None
         if held_out and (reason := obstacle(run.agent, held_out)):
-            raise InputError(f"{reason} Leave out `holdout`, whose episodes would go unused.")
+            raise InputError(f"{reason} {UNUSED_HOLDOUT}")
         path = plan.run.run_dir
         folder = RunFolder(path) if path else RunFolder.fresh(Path("runs"), plan.name)
         with folder.held():
             folder.require_empty()
-            folder.write_plan(plan, run.log_fingerprint)
+            folder.write_plan(run.plan, run.log_fingerprint)
             return run.complete(folder, callbacks)
 
 
@@ -189,18 +189,24 @@ class Run:
             self.agent.compile(jit_compile=False)
         self.offline = plan.offline
         self.env = plan.env_config() if settings.env else None
-        known = self.agent.spaces if initial else None
-        self.dataset = settings.load_dataset(known) if settings.dataset else None
-        self.forecast = None
+        self.dataset = self.validation = self.held_out = self.forecast = None
+        self.description, self.log_fingerprint = "", None
+        if settings.dataset:
+            log = open_log(plan, self.agent)
+            self.dataset, self.validation, self.held_out = (
+                log.training,
+                log.validation,
+                log.held_out,
+            )
+            self.description, self.log_fingerprint = log.description, log.fingerprint
+            self.plan = plan.with_flags(holdout=log.holdout)
+            if self.offline and self.dataset.terminated.all():
+                self.plan = self.plan.for_decisions(log.training_rows)
+            checked_range(self.dataset, settings.reward_bounds)
         if settings.series:
             series = (settings.series, str(settings.column), settings.window, settings.encoding)
             self.forecast = Forecast(*series, plan.settings["form"])
-        logged = self.forecast.values if self.forecast else self.dataset
-        self.log_fingerprint = None if logged is None else fingerprint(logged)
-        self.description, self.held_out = self.dataset.describe() if self.dataset else "", None
-        if self.dataset and settings.holdout:
-            self.dataset, self.held_out = hold_out(self.dataset, settings.holdout)
-            self.description += f"\n{len(self.held_out):,} transitions are held out of training."
+            self.log_fingerprint = fingerprint(self.forecast.values)
         self.source: Any = self.dataset if self.offline else self.env
         if self.forecast:
             self.source = self.forecast.env
@@ -215,6 +221,9 @@ class Run:
             self.agent.task = self.agent.trainer.scorer.task_in(self.env, settings.info_metrics)
         if self.dataset and not self.offline:
             self.agent.fill_replay(self.dataset)
+        if self.validation:
+            # They choose the agent, so no verdict may use them.
+            self.agent.trainer.note_seen(self.validation)
 
     def close(self) -> None:
         self.agent.trainer.close()
@@ -234,13 +243,7 @@ class Run:
             # The final score opens its own copies, and the environment may be a physical device.
             self.close()
             draw_curve(folder.read_metrics(), self.plan.name, folder.path / "curve.png")
-            validated = self.env and settings.eval_episodes
-            if not validated or not folder.best.exists():
-                save_whole(self.agent, folder.best)
-            # An offline run keeps its final agent, since choosing one would use the simulator.
-            by_validation = validated and not self.offline
-            reload = by_validation and not recorder.latest_is_best
-            chosen = load_agent(folder.best) if reload else self.agent
+            chosen, choice = self._choose(folder, recorder)
             if (score := ending.score) is None:
                 score = self._score(chosen, folder)
                 folder.write_ending(dataclasses.replace(ending, score=score))
@@ -253,13 +256,30 @@ class Run:
             result = {
                 "steps": self.agent.trainer.steps,
                 **score,
-                "exported": "best" if by_validation else "final",
+                **choice,
                 "device": devices.name(),
                 "export_path": export_path and str(export_path),
                 "run_dir": str(folder.path.absolute()),
             }
             folder.write_result(result)
             return result
+
+    def _choose(self, folder: RunFolder, recorder: EpochRecorder) -> tuple[Agent, Result]:
+        """The agent to export, and what the result says of that choice."""
+        validated = self.validation or (self.env and self.plan.run.eval_episodes)
+        if not validated or not folder.best.exists():
+            save_whole(self.agent, folder.best)
+        # An offline run is not chosen by its simulator, since then it would not be offline.
+        if not validated or (self.offline and not self.validation):
+            return self.agent, {"exported": "final"}
+        best = self.agent if recorder.latest_is_best else load_agent(folder.best)
+        if not (self.validation and self.dataset):
+            return best, {"exported": "best"}
+        cloner = choosing.clone(self.agent, self.dataset, self.agent.trainer.steps)
+        save_whole(cloner, folder.cloning)
+        candidates = {"final": self.agent, "best": best, "cloning": cloner}
+        name, scores = choosing.choose(candidates, self.validation)
+        return candidates[name], {"exported": name, "candidates": scores}
 
     def _fit(self, folder: RunFolder, recorder: EpochRecorder, extra: Callbacks) -> Ending:
         settings = self.plan.run
@@ -288,6 +308,12 @@ class Run:
 
         def record_early_stop(epoch: int, logs: EpochLogs) -> None:
             """Before the checkpoint, or a kill between the two would let a resume train on."""
+            if self.validation:
+                scores, episodes = (
+                    choosing.validations(recorder.rows),
+                    self.validation.episode_lengths,
+                )
+                self.agent.stop_training |= choosing.has_passed_its_best(scores, len(episodes))
             if self.agent.stop_training:
                 record_ending()
 
@@ -301,12 +327,12 @@ class Run:
         if self.verbose:
             # After the checkpoint, since the signal that asks for one may have closed the terminal.
             callbacks.append(ProgressDisplay(settings.steps))
-        validated = self.env if settings.eval_episodes else None
+        validated = self.env if settings.eval_episodes and not self.validation else None
         self.agent.fit(
             self.source,
             steps=steps,
             epochs=epochs,
-            validation_data=validated,
+            validation_data=self.validation or validated,
             validation_episodes=settings.eval_episodes or 1,
             callbacks=callbacks,
             log_info=as_log_info(settings.info_metrics) if validated or not self.offline else None,
@@ -333,6 +359,9 @@ class Run:
             scored["mean_absolute_error"] = errors
         log = self.held_out or (None if self.env else self.dataset)
         if log and settings.estimate_updates and not obstacle(agent, log):
-            found = estimate_return(agent, log, updates=settings.estimate_updates)
+            found = estimate_return(
+                agent, log, updates=settings.estimate_updates, reward_range=settings.reward_bounds
+            )
+            found.plot(folder.path / "estimate.png")
             scored["estimate"] = found.to_dict() | {"held_out": log is self.held_out}
         return scored

@@ -14,7 +14,8 @@ from tfrl.envs.making import EnvConfig, open_bridge
 from tfrl.envs.python.bridge import CopyBridge
 from tfrl.errors import InputError
 from tfrl.runtime import extras, files
-from tfrl.training.evaluation import SCORING_SEED, Policy, play
+from tfrl.serving.signatures import Policy
+from tfrl.training.evaluation import SCORING_SEED, play
 
 _SUFFIXES = (".mp4", ".gif", ".webm")
 

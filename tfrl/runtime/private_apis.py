@@ -6,7 +6,7 @@ looked up as it is used, so a library that renames one breaks that feature and n
 
 import contextlib
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -92,6 +92,21 @@ def meta_graphs(saved_model_pb: bytes) -> Sequence[tf.compat.v1.MetaGraphDef]:
     return SavedModel.FromString(saved_model_pb).meta_graphs
 
 
+@_needed_for("Exporting columns whose names are no Python names", "TensorFlow")
+def with_input_keys(saved_model_pb: bytes, keys: Mapping[str, Mapping[str, str]]) -> bytes:
+    """With each signature's inputs renamed. `tf.saved_model.save` takes only Python's names."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    model = SavedModel.FromString(saved_model_pb)
+    for signature, renamed in keys.items():
+        inputs = model.meta_graphs[0].signature_def[signature].inputs
+        for old, new in renamed.items():
+            if old != new:
+                inputs[new].CopyFrom(inputs[old])
+                del inputs[old]
+    return model.SerializeToString(deterministic=True)
+
+
 @_needed_for("An optimizer with use_ema", "Keras")
 def moving_averages(optimizer: keras.Optimizer) -> list[Averaged]:
     """Keras averages only the weights of a model's own optimizer, and an agent has several."""
@@ -108,6 +123,16 @@ def optimizer_for_swapping(pairs: Sequence[Averaged]) -> object:
         _model_variables_moving_average=[average for _, average in pairs],
         _distribution_strategy=tf.distribute.get_strategy(),
     )
+
+
+@_needed_for("Adding labels to an agent", "Keras")
+def remove_parts(model: keras.Model, names: Sequence[str]) -> None:
+    """Keras has no way to build a model anew: it keeps deleted layers, and takes no more."""
+    model._tracker.unlock()
+    for name in names:
+        for part in tf.nest.flatten(getattr(model, name)):
+            model._tracker.untrack(part)
+        delattr(model, name)
 
 
 def forget_restored_epoch(model: keras.Model) -> None:

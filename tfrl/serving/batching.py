@@ -113,5 +113,5 @@ def check_outputs(outputs: Arrays, rows: int) -> None:
     for name, value in outputs.items():
         if value.shape[:1] != (rows,):
             raise InputError(f"the model's {name!r} has shape {list(value.shape)} for {rows} rows")
-        if not np.isfinite(value).all():
+        if value.dtype != object and not np.isfinite(value).all():
             raise InputError(f"the model's {name!r} is not finite for these inputs")

@@ -1,6 +1,7 @@
 """The SavedModel contract: what a policy's signatures take, and what it needs of an agent."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeAlias
 
@@ -12,6 +13,7 @@ from tfrl.errors import InputError
 from tfrl.ops.distributions import Distribution
 from tfrl.serving import checks
 from tfrl.serving.checks import Tensors
+from tfrl.serving.records import TWINS, Records
 from tfrl.serving.signatures import DEFAULT_SIGNATURE
 from tfrl.spaces.spaces import MASK, Observation, Spaces
 
@@ -77,26 +79,28 @@ def sample_logged(agent: Servable, inputs: Tensors) -> Tensors:
     return outputs | {"log_probability": logs}
 
 
-def signatures(agent: Servable) -> dict[str, ConcreteFunction]:
+def signatures(agent: Servable, records: Records | None = None) -> dict[str, ConcreteFunction]:
     """Each signature that this agent's SavedModel has. They check their inputs."""
 
-    def checked(compute: Callable[[Tensors], Tensors], sample: bool) -> ConcreteFunction:
-        specs = input_specs(agent, sample)
+    def add(name: str, compute: Callable[[Tensors], Tensors]) -> None:
+        specs, spaces = input_specs(agent, name != DEFAULT_SIGNATURE), agent.spaces.acting
 
-        def policy(inputs: Tensors) -> Tensors:
-            inputs = checks.checked_inputs(agent.spaces.acting, specs, inputs)
+        def policy(inputs: Tensors, of_records: bool = False) -> Tensors:
+            inputs = checks.checked_inputs(spaces, specs, inputs, of_records)
             return checks.checked_outputs(compute(inputs))
 
-        return trace(agent, policy, specs)
+        traced[name] = trace(agent, policy, specs)
+        if records:
+            of_columns = records.around(functools.partial(policy, of_records=True))
+            traced[TWINS[name]] = trace(agent, of_columns, records.specs(specs))
 
-    traced = {DEFAULT_SIGNATURE: checked(agent.serve, sample=False)}
+    traced: dict[str, ConcreteFunction] = {}
+    add(DEFAULT_SIGNATURE, agent.serve)
     if agent.stochastic:
-        traced["sample"] = checked(agent.serve, sample=True)
+        add("sample", agent.serve)
         # A policy that samples through a latent variable cannot give a probability, and says so.
         with contextlib.suppress(InputError, NotImplementedError):
-            traced["sample_logged"] = checked(
-                lambda inputs: sample_logged(agent, inputs), sample=True
-            )
+            add("sample_logged", functools.partial(sample_logged, agent))
     return traced
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 from gymnasium.spaces import Dict
 from numpy.typing import ArrayLike
@@ -13,9 +14,12 @@ from tfrl.errors import InputError
 from tfrl.runtime import devices
 from tfrl.runtime.direct_call import DirectCall
 from tfrl.serving import checks, contract
+from tfrl.serving.frames import Frames
 from tfrl.serving.signatures import in_slices
+from tfrl.spaces.labels import LabelledDiscrete, numbered
 from tfrl.spaces.leaves import Nested
 from tfrl.spaces.masks import flatten_mask
+from tfrl.spaces.records import layout_of
 from tfrl.spaces.sequences import pad, pad_batch
 from tfrl.spaces.spaces import MASK, Spaces
 
@@ -66,6 +70,7 @@ class Controller:
         self._agent = agent
         self._policies: dict[tuple[bool, bool], LivePolicy] = {}
         self._state: np.ndarray | None = None
+        self._frames: tuple[Spaces | None, Frames | None] = None, None
         # Separate from the agent's own seeds, so that acting does not change a run.
         self._random = np.random.default_rng([agent.config.seed, 3])
 
@@ -101,26 +106,53 @@ class Controller:
     def predict(
         self, observations: Nested, state: ArrayLike | None, mask: Nested, batch_size: int
     ) -> Any:
-        inputs = self.inputs(observations, state, mask, for_critic=False)
+        frames = self._frames_for(observations)
+        if frames:
+            frame, spaces = pd.DataFrame(observations), self._agent.spaces.acting
+            size = self._agent.state_size
+            inputs = self._inputs(spaces, frames.inputs(frame), state, mask, size, of_records=True)
+        else:
+            inputs = self.inputs(observations, state, mask, for_critic=False)
         is_full = "state" in inputs and inputs["state"].shape[1] > self._agent.state_size
         policy = self.policy(sample=False, full_state=is_full)
         outputs = in_slices(policy, inputs, batch_size)
-        actions = self._agent.spaces.actions.unflatten(outputs)
+        codec = self._agent.spaces.actions
+        actions = frames.answer(outputs, frame.index) if frames else codec.unflatten(outputs)
         return (actions, outputs["state"]) if "state" in inputs else actions
 
     def act(self, observation: Nested, mask: Nested, sample: bool) -> Any:
         policy, spaces = self.policy(sample), self._agent.spaces.acting
-        row = {name: leaf[None] for name, leaf in _leaves(spaces, observation, False).items()}
+        if frames := self._frames_for(observation):
+            is_frame = isinstance(observation, pd.DataFrame)
+            frame = observation if is_frame else pd.DataFrame([dict(observation)])
+            if len(frame) != 1:
+                raise InputError(f"act takes one row, not {len(frame)}. predict takes a batch.")
+            row = frames.inputs(frame)
+        else:
+            row = {name: leaf[None] for name, leaf in _leaves(spaces, observation, False).items()}
         masks = None if mask is None else [mask]
-        inputs = self._inputs(spaces, row, self._state, masks, self._agent.state_size)
+        inputs = self._inputs(spaces, row, self._state, masks, self._agent.state_size, bool(frames))
         if sample:
             inputs["seed"] = self._random.integers(2**63, size=1)
         outputs = policy(inputs)
         self._state = outputs.get("state")
+        if frames:
+            return frames.answer(outputs, frame.index).to_dict("records")[0]
         return self._agent.spaces.actions.unflatten({k: rows[0] for k, rows in outputs.items()})
 
     def reset(self) -> None:
         self._state = None
+
+    def _frames_for(self, given: Any) -> Frames | None:
+        """What converts `given`, if it holds a log's columns."""
+        self._agent.require_built()
+        spaces = self._agent.spaces
+        if not isinstance(given, pd.DataFrame | pd.Series | Mapping | list) or not spaces.columns:
+            return None
+        if self._frames[0] is not spaces:
+            self._frames = spaces, (layout := layout_of(spaces)) and Frames(spaces, layout)
+        frames = self._frames[1]
+        return frames if frames and frames.is_record(given) else None
 
     def _inputs(
         self,
@@ -129,8 +161,13 @@ class Controller:
         state: ArrayLike | None,
         mask: Nested,
         state_size: int,
+        of_records: bool = False,
     ) -> dict[str, np.ndarray]:
         """The state is `state_size` wide, or else is the policy's own, as an export gives it."""
+        for name, leaf in spaces.leaves.items():
+            if isinstance(leaf, LabelledDiscrete) and (texts := inputs[name]).dtype.kind == "U":
+                places = numbered(texts.ravel().tolist(), leaf.labels).reshape(texts.shape)
+                inputs[name], of_records = np.where(places < 0, leaf.n, places), True
         rows = next(iter(inputs.values())).shape[:1]
         shapes = {name: space.shape for name, space in spaces.leaves.items()}
         if state is not None and np.shape(state)[1:] == (self._agent.state_size,):
@@ -155,7 +192,7 @@ class Controller:
                     f"{inputs[name].shape}. predict takes a batch, and act takes one."
                 )
         seen = spaces.with_mask(inputs, np)
-        checks.check_values(spaces, seen)
+        checks.check_values(spaces, seen, of_records)
         if mask is not None and not np.array_equal(np.asarray(mask, bool), seen[MASK] != 0):
             raise InputError(f'This agent obeys observation["{MASK}"], so put the mask there.')
         return inputs

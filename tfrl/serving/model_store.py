@@ -12,10 +12,13 @@ import numpy as np
 
 from tfrl.errors import InputError
 from tfrl.serving.batching import check_outputs
+from tfrl.serving.meanings import changed_meanings, has_added_actions, recorded_spaces
 from tfrl.serving.saved_policy import GRAPH_FILE, SavedModel
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, Signature, count_rows
 from tfrl.serving.versions import version_folders
 from tfrl.serving.warmup import read_warmup_requests
+from tfrl.spaces.readings import has_gaps
+from tfrl.spaces.spaces import Spaces
 
 _Fingerprint = set[tuple[Path, int, int]]
 
@@ -33,8 +36,15 @@ class VersionStatus:
 
 
 class LiveVersion(NamedTuple):
+    """`spaces` are those that tfrl recorded with it, if it did."""
+
     number: int
     model: SavedModel
+    spaces: Spaces | None = None
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.spaces and any(map(has_gaps, self.spaces.leaves.values())))
 
 
 class ModelStore:
@@ -117,31 +127,37 @@ class ModelStore:
         if not again:
             self.statuses = self.statuses | {number: VersionStatus("LOADING")}
         try:
-            model = _load_and_try(folder)
+            loaded = LiveVersion(number, _load_and_try(folder), recorded_spaces(folder))
             if serving and not self._allow_signature_changes:
-                self._check_compatible(serving, model)
+                self._check_compatible(serving, loaded)
         except InputError as error:
             status = VersionStatus("AVAILABLE" if again else "END", str(error), fingerprint)
             self.statuses = self.statuses | {number: status}
             return
-        self.live = LiveVersion(number, model)
+        self.live = loaded
         ended = {serving.number: VersionStatus("END")} if serving else {}
         status = VersionStatus("AVAILABLE", tried=fingerprint)
         self.statuses = self.statuses | ended | {number: status}
 
-    def _check_compatible(self, serving: LiveVersion, model: SavedModel) -> None:
+    def _check_compatible(self, serving: LiveVersion, new: LiveVersion) -> None:
+        if change := next(self._changes(serving, new), None):
+            raise InputError(
+                f"{change}, so clients of version {serving.number} would fail. To switch anyway, "
+                "restart the server; with `allow_signature_changes` it always switches"
+            )
+
+    def _changes(self, serving: LiveVersion, new: LiveVersion) -> Iterator[str]:
         """A signature that no client has called may go, as when a deterministic agent follows."""
+        has_more = serving.spaces and new.spaces and has_added_actions(serving.spaces, new.spaces)
         for name, earlier in serving.model.signatures.items():
-            if name in model.signatures:
-                change = next(model.signatures[name].changes_from(earlier), None)
-            else:
-                change = "is missing" if name in self.called_signatures else None
-            if change:
-                raise InputError(
-                    f"its signature {name!r} {change}, so clients of version {serving.number} "
-                    "would fail. To switch anyway, restart the server; with "
-                    "`allow_signature_changes` it always switches"
-                )
+            if name in new.model.signatures:
+                growing = ["probabilities"] if has_more else []
+                changes = new.model.signatures[name].changes_from(earlier, growing)
+                yield from (f"its signature {name!r} {change}" for change in changes)
+            elif name in self.called_signatures:
+                yield f"its signature {name!r} is missing"
+        if serving.spaces and new.spaces:
+            yield from changed_meanings(serving.spaces, new.spaces)
 
     def _report_errors(self, since: dict[int, VersionStatus]) -> None:
         for number, status in self.statuses.items():
@@ -172,14 +188,18 @@ def _check_servable(name: str, signature: Signature) -> None:
     if not signature.inputs:
         raise InputError(f"signature {name!r} has no inputs")
     for key, (shape, dtype) in signature.layouts.items():
-        if shape[:1] != [None] or dtype.kind not in "fiub":
-            raise InputError(f"input {key!r} of {name!r} must be a batch of numbers or booleans")
+        if shape[:1] != [None] or dtype.kind not in "fiubO":
+            raise InputError(
+                f"input {key!r} of {name!r} must be a batch of numbers, booleans or text"
+            )
 
 
 def _plain_row(signature: Signature) -> Arrays:
     # Booleans are true, because a mask that allows no action is not a fair trial.
     return {
-        name: np.full([size or 1 for size in shape], dtype.kind == "b", dtype)
+        name: np.full(
+            [size or 1 for size in shape], b"" if dtype.kind == "O" else dtype.kind == "b", dtype
+        )
         for name, (shape, dtype) in signature.layouts.items()
     }
 

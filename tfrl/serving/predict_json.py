@@ -1,8 +1,11 @@
 """The JSON of TensorFlow Serving's `:predict` call, in its row and column forms."""
 
+import base64
 import codecs
 import dataclasses
 import itertools
+import json
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +14,8 @@ import numpy as np
 import orjson
 
 from tfrl.errors import InputError
+from tfrl.runtime import json_text
+from tfrl.serving.records import TWINS
 from tfrl.serving.signatures import (
     DEFAULT_SIGNATURE,
     Arrays,
@@ -21,6 +26,7 @@ from tfrl.serving.signatures import (
 
 # By NumPy's kind of dtype. As in TensorFlow Serving, 1.0 is no integer and 1 is no boolean.
 _JSON_TYPES: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}}
+_JSON_TYPES["O"] = {str, bytes}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +36,13 @@ class PredictRequest:
     in_rows: bool
 
 
-def decode_request(body: bytes, signatures: Mapping[str, Signature]) -> PredictRequest:
-    """Check a request against the signature that it names, and turn its values into arrays."""
+def decode_request(
+    body: bytes, signatures: Mapping[str, Signature], has_gaps: bool = False
+) -> PredictRequest:
+    """Check a request against the signature that it names, and turn its values into arrays.
+
+    NaN is a missing value in records, and in any input of a model that `has_gaps`.
+    """
     document = _parse(body)
     name = document.get("signature_name", "")
     if not isinstance(name, str):
@@ -47,7 +58,12 @@ def decode_request(body: bytes, signatures: Mapping[str, Signature]) -> PredictR
     else:
         columns = _named(document["inputs"], signature)
 
-    inputs = {key: _to_array(columns[key], key, signature) for key in signature.inputs}
+    is_record = name in TWINS.values()
+    inputs = {key: _to_array(columns[key], key, signature, is_record) for key in signature.inputs}
+    for key, array in inputs.items():
+        is_float, takes_nan = array.dtype.kind == "f", is_record or has_gaps
+        if is_float and (np.isinf(array) if takes_nan else ~np.isfinite(array)).any():
+            raise InputError(f"input {key!r} must be finite")
     sizes = {key: len(array) for key, array in inputs.items()}
     if len(set(sizes.values())) > 1:
         raise InputError(f"every input must have the same number of rows, got {sizes}")
@@ -56,6 +72,7 @@ def decode_request(body: bytes, signatures: Mapping[str, Signature]) -> PredictR
 
 def encode_response(outputs: Arrays, in_rows: bool) -> bytes:
     """The answer in the request's own form. A lone output goes without its name."""
+    outputs = {name: _writable(values) for name, values in outputs.items()}
     value: object = outputs
     if len(outputs) == 1:
         [value] = outputs.values()
@@ -66,15 +83,19 @@ def encode_response(outputs: Arrays, in_rows: bool) -> bytes:
     return orjson.dumps({key: value}, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
+def _writable(values: np.ndarray) -> Any:
+    if values.dtype != object:
+        return values
+    return np.vectorize(lambda text: text.decode(errors="replace"), [object])(values).tolist()
+
+
 def _parse(body: bytes) -> dict[str, Any]:
+    body = body.removeprefix(codecs.BOM_UTF8)
     try:
-        document = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        # Python's and TensorFlow Serving's JSON allow these words, so "malformed" would puzzle.
-        if error.doc.startswith(("NaN", "Infinity", "-Infinity"), error.pos):
-            raise InputError(
-                f"every value must be finite, but there is a NaN or Infinity at offset {error.pos}"
-            ) from error
+        # TensorFlow Serving's JSON has these words, which orjson does not take.
+        has_words = b"NaN" in body or b"Infinity" in body
+        document = json_text.parse(body) if has_words else orjson.loads(body)
+    except ValueError as error:
         raise InputError(f"the body is not valid JSON: {error}") from error
     if not isinstance(document, dict):
         raise InputError(f"the body must be a JSON object, got {_show(document)}")
@@ -102,7 +123,7 @@ def _named(value: Any, signature: Signature) -> dict[str, Any]:
     return dict.fromkeys(signature.inputs, value)
 
 
-def _to_array(column: Any, name: str, signature: Signature) -> np.ndarray:
+def _to_array(column: Any, name: str, signature: Signature, is_record: bool) -> np.ndarray:
     shape, dtype = signature.layouts[name]
 
     # One level at a time and only as deep as the signature, so that the work is linear whatever
@@ -119,17 +140,32 @@ def _to_array(column: Any, name: str, signature: Signature) -> np.ndarray:
         found.append(size)
         values = list(itertools.chain.from_iterable(values))
 
+    if is_record and dtype.kind in "fO":
+        gap = "" if dtype.kind == "O" else math.nan
+        values = [gap if value is None or value != value else value for value in values]
+    if dtype.kind == "O":
+        values = [_from_base64(name, each) if type(each) is dict else each for each in values]
     allowed = _JSON_TYPES[dtype.kind]
     if not allowed.issuperset(map(type, values)):
         wrong = next(value for value in values if type(value) not in allowed)
         if isinstance(wrong, list):
             raise _shape_error(name, signature, "lists nested deeper than that")
-        raise InputError(f"input {name!r} must hold {dtype} values, got {_show(wrong)}")
+        kind = "string" if dtype.kind == "O" else dtype
+        raise InputError(f"input {name!r} must hold {kind} values, got {_show(wrong)}")
     try:
+        if dtype.kind == "O":
+            values = [each.encode() if type(each) is str else each for each in values]
         with np.errstate(over="raise"):
             return np.array(values, dtype).reshape(found)
-    except (OverflowError, FloatingPointError) as error:
+    except (OverflowError, FloatingPointError, UnicodeError) as error:
         raise InputError(f"input {name!r} holds a value outside the range of {dtype}") from error
+
+
+def _from_base64(name: str, value: dict[str, Any]) -> bytes:
+    try:
+        return base64.b64decode(value["b64"], validate=True)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f'input {name!r} must hold strings, or {{"b64": ...}} objects') from error
 
 
 def _leading_shape(value: Any) -> str:
@@ -149,4 +185,4 @@ def _show(value: Any) -> str:
     """A short account of a JSON value, so that an error never echoes a large body."""
     if isinstance(value, list | dict) and value:
         return "a list" if isinstance(value, list) else "an object"
-    return orjson.dumps(value).decode()[:40]
+    return json.dumps(value, ensure_ascii=False)[:40].encode(errors="replace").decode()

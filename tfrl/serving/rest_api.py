@@ -68,8 +68,8 @@ class RestApi:
         try:
             async with asyncio.timeout(self._timeout):
                 body = await self._read_body(request)
-                model = self._live(request).model
-                call = decode_request(body, model.signatures)
+                model = (live := self._live(request)).model
+                call = decode_request(body, model.signatures, live.has_gaps)
                 self._store.called_signatures.add(call.signature)
                 outputs = await self._batcher.run(model, call.signature, call.inputs)
         except TimeoutError:

@@ -10,6 +10,7 @@ from google.protobuf import json_format
 
 from tfrl.errors import InputError
 from tfrl.runtime import devices, private_apis
+from tfrl.serving.records import parameter_name
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
 from tfrl.serving.versions import version_folders
 
@@ -42,7 +43,7 @@ class SavedModel:
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
         """Call a signature on inputs that already have its names, shapes and dtypes."""
-        tensors = {name: tf.constant(value) for name, value in inputs.items()}
+        tensors = {parameter_name(name): tf.constant(value) for name, value in inputs.items()}
         try:
             outputs = self._loaded.signatures[signature](**tensors)
         except tf.errors.InvalidArgumentError as error:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,14 @@ from tfrl.errors import InputError
 DEFAULT_SIGNATURE = "serving_default"
 
 Arrays = dict[str, np.ndarray]
+
+
+class Policy(Protocol):
+    """One signature of the SavedModel contract."""
+
+    inputs: dict[str, tf.TensorSpec]
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]: ...
 
 
 def count_rows(arrays: Arrays) -> int:
@@ -70,20 +78,26 @@ class Signature:
                 )
         return arrays
 
-    def changes_from(self, earlier: "Signature") -> Iterator[str]:
-        """What a client of `earlier` would trip over."""
+    def changes_from(self, earlier: "Signature", growing: Collection[str] = ()) -> Iterator[str]:
+        """What a client of `earlier` would trip over. The `growing` outputs may be wider."""
         before, now = (_described(each.inputs, dtypes=True) for each in (earlier, self))
         if before != now:
             yield f"takes {now}, not {before}"
         # JSON does not show an output's precision.
-        before, now = (_described(each.outputs, dtypes=False) for each in (earlier, self))
+        widened = {
+            k: earlier.outputs[k] for k in growing if k in earlier.outputs and k in self.outputs
+        }
+        before, now = (
+            _described(each, False) for each in (earlier.outputs, self.outputs | widened)
+        )
         if before != now:
             yield f"gives {now}, not {before}"
 
 
 def _described(specs: Mapping[str, tf.TensorSpec], dtypes: bool) -> str:
     return " and ".join(
-        f"{name} {describe_shape(spec)}" + (f" {spec.dtype.name}" if dtypes else "")
+        f"{name} {describe_shape(spec)}"
+        + (f" {spec.dtype.name}" if dtypes or spec.dtype == tf.string else "")
         for name, spec in specs.items()
     )
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete
+from tfrl.spaces.readings import Readings
 from tfrl.spaces.sequences import PaddedSequence
 
 SpaceConfig = dict[str, Any]
@@ -37,6 +38,11 @@ def space_to_config(space: Space) -> SpaceConfig:
         raise InputError(f"A {type(space).__name__} space cannot be saved.")
     if isinstance(space, LabelledDiscrete | LabelledMultiDiscrete):
         fields["labels"] = space.labels
+        fields |= {"numeric": space.numeric} if np.any(space.numeric) else {}
+    if isinstance(space, LabelledDiscrete) and space.common is not None:
+        fields |= {"common": space.common, "embedded": space.embedded}
+    if isinstance(space, Readings):
+        fields["readings"] = {"gaps": space.gaps, "answers": space.answers}
     return {**fields, "dtype": str(space.dtype)}
 
 
@@ -52,18 +58,26 @@ def space_from_config(config: Mapping[str, Any]) -> Space:
         case "MultiBinary":
             return MultiBinary(config["n"])
         case "Discrete" if "labels" in config:
-            return LabelledDiscrete(config["labels"])
+            return LabelledDiscrete(
+                config["labels"], **_among(config, "numeric", "common", "embedded")
+            )
         case "MultiDiscrete" if "labels" in config:
-            return LabelledMultiDiscrete(config["labels"])
+            return LabelledMultiDiscrete(config["labels"], config.get("numeric"))
         case "Discrete":
             return Discrete(config["n"], start=config["start"], dtype=config["dtype"])
         case "MultiDiscrete":
             return MultiDiscrete(config["n"], config["dtype"], start=config["start"])
+        case "Box" if "readings" in config:
+            return Readings(config["shape"][0], config["dtype"], **config["readings"])
         case "Box":
             shape, dtype = tuple(config["shape"]), config["dtype"]
             low, high = (_bound_from_config(config[key], shape, dtype) for key in ("low", "high"))
             return Box(low, high, shape, dtype)
     raise InputError(f"Unknown type of space: {config['type']!r}.")
+
+
+def _among(config: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: config[name] for name in names if name in config}
 
 
 def _bound_to_config(bound: np.ndarray) -> list[float | str]:

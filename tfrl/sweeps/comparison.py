@@ -22,6 +22,7 @@ from tfrl.sweeps.sweep import FILE_NAME, Sweep
 # Settings that do not change what a run learns, and the seed.
 _IGNORED = {"seed", "run_dir", "export_dir", "threads", "vectorization", "video_interval"}
 _IGNORED |= {"checkpoint_interval", "keep_checkpoints", "final_episodes", "estimate_updates"}
+_IGNORED |= {"reward_range"}
 
 
 @dataclasses.dataclass

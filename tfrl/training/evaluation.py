@@ -3,18 +3,17 @@
 import contextlib
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, SUCCESS_COLUMN, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
+from tfrl.serving.signatures import Policy
 from tfrl.spaces.leaves import Nested, choices_of
 from tfrl.spaces.masks import choice_places
 from tfrl.spaces.spaces import MASK, Observation
@@ -28,14 +27,6 @@ MOST_ENVS = 25
 # Classic control tasks take little memory and step faster than a policy call, so more run at once.
 _MOST_SMALL_ENVS = 128
 _MOST_ATTEMPTS = 5
-
-
-class Policy(Protocol):
-    """One signature of the SavedModel contract."""
-
-    inputs: dict[str, tf.TensorSpec]
-
-    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]: ...
 
 
 def warn_of_ignored_mask() -> None:

@@ -24,7 +24,7 @@ from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop, ReplayLoop
 from tfrl.training.sources import Source
 from tfrl.training.trainer import Trainer
-from tfrl.training.validation import Validation
+from tfrl.training.validation import Validation, validator_on_log
 
 _Callbacks = Sequence[keras.callbacks.Callback]
 
@@ -35,12 +35,13 @@ def fitting(
     source: Source,
     steps: int,
     epochs: range,
-    validation: tuple[Env | None, int, int],
+    validation: tuple[Env | Dataset | None, int, int],
     callbacks: _Callbacks,
     info_metrics: InfoMetrics,
 ) -> Iterator[tuple[EpochSchedule, _Callbacks]]:
     """Yields the call's schedule, and all the callbacks that `keras.Model.fit` must run."""
-    learner, (env, episodes, frequency) = trainer.learner, validation
+    learner, (validated, episodes, frequency) = trainer.learner, validation
+    env = None if isinstance(validated, Dataset) else validated
     counts = {"steps": steps, "epochs": len(epochs)}
     counts |= {"validation_episodes": episodes, "validation_freq": frequency}
     for name, count in counts.items():
@@ -62,11 +63,15 @@ def fitting(
         loop = _open(trainer, source, env, info_metrics)
         if env is not None:
             play = trainer.scorer.validator(learner.task.resolve(env), int(episodes), info_metrics)
+        elif isinstance(validated, Dataset):
+            play = validator_on_log(learner, validated)
         position = Position(trainer.steps, epochs.start)
         for resumer in resumers:
             log = fingerprint(source) if isinstance(source, Dataset) else trainer.filled_from
             task = learner.task.fingerprint() if isinstance(loop, OnlineLoop) else None
             resumer.attach(trainer, position, int(steps), log, task)
+    if isinstance(source, Dataset):
+        trainer.note_seen(source)
     # A checkpoint may have brought back a setting or an attribute that a callback had changed.
     trainer.retrace_in_place()
     loop = cast(Loop, trainer.loop)
@@ -80,7 +85,7 @@ def fitting(
     split = callbacks.index(resumers[0]) if resumers else len(callbacks)
     users = edits.around(callbacks[:split], trainer.remember, follow_edits)
     users += edits.around(callbacks[split:], trainer.remember, follow_edits)
-    validating = [] if env is None else [Validation(play, frequency, users)]
+    validating = [] if validated is None else [Validation(play, frequency, users)]
     remembering = keras.callbacks.LambdaCallback(on_train_end=lambda _: trainer.remember())
     try:
         learner.clock.last_step = last_step

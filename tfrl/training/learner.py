@@ -9,16 +9,17 @@ import tensorflow as tf
 
 from tfrl.batches.experience import Decision, EpisodeTotals
 from tfrl.batches.specs import BatchSpec
+from tfrl.datasets.dataset import Dataset
 from tfrl.envs.task import Task
 from tfrl.networks.layers import named_variables
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.normalizers import LargestReturn, Preprocessor, RewardScaler
 from tfrl.networks.seeds import SeedStream
 from tfrl.runtime.buffer import Buffer, within
+from tfrl.serving.signatures import Policy
 from tfrl.spaces.spaces import Observation, Spaces
 from tfrl.training.averaging import WeightAverage
 from tfrl.training.clock import Clock
-from tfrl.training.evaluation import Policy
 from tfrl.training.execution import Execution
 
 # Everything that a run needs to go on, by name.
@@ -64,6 +65,8 @@ class Learner(Protocol):
     def retrace_policies(self) -> None: ...
 
     def build(self, env: Spaces) -> None: ...
+
+    def make_room_for(self, dataset: Dataset) -> None: ...
 
     def configure(self, **settings: Any) -> None: ...
 

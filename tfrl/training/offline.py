@@ -1,8 +1,10 @@
 """Loops that learn from logged data. A step is one update."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
-from tfrl.batches.experience import Transitions, from_logged
+from tfrl.batches.experience import Experience, Transitions, from_logged
 from tfrl.datasets.matching import check_batch
 from tfrl.ops import returns
 from tfrl.replay.replay import LogReplay
@@ -31,6 +33,27 @@ class DatasetLoop(Loop):
             lambda: self._log.sample(self.learner.seeds.next(), self._log.spec.size)
         )
         self._log.report(batch, self.update(batch))
+
+
+class ShardLoop(DatasetLoop):
+    """Holds one shard at a time, for as many updates as draw about each of its steps once."""
+
+    def __init__(
+        self, learner: Learner, log: LogReplay, count: int, read: Callable[[int], Experience]
+    ) -> None:
+        super().__init__(learner, log)
+        self._count, self._read, self._shard = count, read, 0
+        self._turn = max(log.size // log.spec.size, 1)
+
+    def run(self, until: int, most_iterations: int) -> int:
+        until = min(until, (steps := int(self.steps)) + most_iterations)
+        while True:
+            if (shard := steps // self._turn % self._count) != self._shard:
+                self._log.fill(self._read(shard))
+                self._shard = shard
+            turn_ends = (steps // self._turn + 1) * self._turn
+            if (steps := super().run(min(until, turn_ends), most_iterations)) >= until:
+                return steps
 
 
 class StreamLoop(Loop):

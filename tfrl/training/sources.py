@@ -11,13 +11,14 @@ from tfrl.batches.experience import Experience, from_logged
 from tfrl.batches.specs import RolloutSpec, TransitionSpec
 from tfrl.datasets import matching, stream
 from tfrl.datasets.dataset import Dataset, find_jumps
+from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs.making import Env, open_for_training
 from tfrl.envs.python.bridge import Bridge
 from tfrl.envs.task import states_wrappers
 from tfrl.errors import InputError
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
-from tfrl.training.offline import DatasetLoop, StreamLoop
+from tfrl.training.offline import DatasetLoop, ShardLoop, StreamLoop
 from tfrl.training.online import OnPolicyLoop, ReplayLoop
 from tfrl.training.replays import Replays
 
@@ -64,12 +65,15 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
         )
     own = matching.spaces_of(dataset)
     _require_same_masking(learner, dataset.action_masks is not None)
-    if learner.built:
-        dataset = matching.conform(dataset, learner.spaces)
-        columns = {**own.columns, **learner.spaces.columns}
-        learner.spaces = dataclasses.replace(learner.spaces, columns=columns)
-    else:
-        learner.build(own)
+    learner.make_room_for(dataset)
+    steps = _steps(learner, dataset)
+    columns = {**own.columns, **learner.spaces.columns}
+    learner.spaces = dataclasses.replace(learner.spaces, columns=columns)
+    return steps
+
+
+def _steps(learner: Learner, dataset: Dataset) -> Experience:
+    dataset = matching.conform(dataset, learner.spaces)
     logged = vars(dataset)
     if getattr(learner.batch_spec(), "n_step", 1) > 1:
         # A sum of rewards must not run on into a row that does not follow, as in shuffled rows.
@@ -92,7 +96,12 @@ def _open_logged(learner: Learner, source: Dataset | tf.data.Dataset, replays: R
     if isinstance(source, Dataset):
         steps = steps_of(learner, source)
         fit_normalizers(learner, steps)
-        return DatasetLoop(learner, replays.make_log(steps, spec))
+        log = replays.make_log(steps, spec)
+        if not isinstance(source, ShardedDataset):
+            return DatasetLoop(learner, log)
+        if log.priorities:
+            raise InputError("`priority_exponent` needs a log that is small enough to hold whole.")
+        return ShardLoop(learner, log, source.count, lambda at: _steps(learner, source.shard(at)))
     if not isinstance(spec, TransitionSpec) or spec.n_step > 1 or spec.priority_exponent:
         raise InputError(
             "A tf.data.Dataset gives single transitions in its own order, so sequences, `n_step` "

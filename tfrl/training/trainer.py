@@ -1,4 +1,4 @@
-"""What an agent keeps between `fit` calls but does not save: its loop and its replay."""
+"""What an agent keeps between `fit` calls: its loop, its replay, and the episodes it has seen."""
 
 import contextlib
 import dataclasses
@@ -8,6 +8,8 @@ from typing import Any, cast
 import tensorflow as tf
 
 from tfrl.datasets.dataset import Dataset
+from tfrl.datasets.identities import SeenEpisodes, identify
+from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import InfoMetrics
 from tfrl.envs.making import Env, as_config, is_live
@@ -33,6 +35,7 @@ class Trainer:
     Attributes:
         filled_from: The fingerprint of the dataset that `fill_replay` was last given.
         logs_episodes: Whether a callback of the present `fit` call reads each episode.
+        seen: The logged episodes that the weights owe something to. A .keras file holds them.
         source_is_stale: Whether the source must be opened again before the next epoch.
     """
 
@@ -42,6 +45,7 @@ class Trainer:
         self.scorer = Scorer(learner, self._loop_in, self._with_own_attributes)
         self.loop: Loop | None = None
         self.filled_from: str | None = None
+        self.seen = SeenEpisodes()
         self.logs_episodes = self.source_is_stale = self._graphs_are_stale = False
         # What the loop has open, or None once it is closed.
         self._source: Source | None = None
@@ -67,6 +71,7 @@ class Trainer:
         """Note that the agent has taken the weights of the one that `source` trains."""
         recipe = [of_recipe(source.learner)] if source.steps else []
         self._inherited = [of_weights(source.learner), *recipe]
+        self.seen = self.seen.including(source.seen.ids)
         self.forget_graphs()
 
     def open(self, source: Source) -> Loop:
@@ -102,6 +107,12 @@ class Trainer:
         if self.loop and self.replays.log:
             self.loop.retrace()
         self.filled_from = fingerprint(dataset)
+        self.note_seen(dataset)
+
+    def note_seen(self, dataset: Dataset) -> None:
+        self.seen = self.seen.including(
+            dataset.seen.ids if isinstance(dataset, ShardedDataset) else identify(dataset)
+        )
 
     def set_env_attr(self, name: str, value: object) -> None:
         clock = self.learner.clock

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfrl.datasets.dataset import Dataset
+from tfrl.dynamics.validation import LogValidation
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv, episode_seeds
 from tfrl.envs.compiled.twins import twin_in
 from tfrl.envs.info import InfoMetrics
+from tfrl.errors import InputError
 from tfrl.networks import backend
 from tfrl.runtime import devices
 from tfrl.spaces.leaves import Nested
@@ -46,6 +49,14 @@ class Validation(keras.callbacks.Callback):
         for callback in self._others:
             callback.on_test_end(scores)
         logs.update({f"val_{name}": value for name, value in scores.items()})
+
+
+def validator_on_log(learner: Learner, log: Dataset) -> Callable[[], EpochLogs]:
+    if learner.state_size:
+        raise InputError("A log as `validation_data` needs a policy without memory.")
+    gamma = float(learner.clock.current("gamma", tf.float64))
+    validation = LogValidation(learner.spaces, log, gamma)
+    return lambda: validation(learner.policy())
 
 
 class CompiledEpisodes:

@@ -20,12 +20,22 @@ _ONLINE_N_STEP = 3
 _USUAL_ATOMS, _MOST_CHOICES_WITH_ATOMS = 101, 16
 # The atoms reach this far past the largest return so far, which a better policy may exceed.
 _ROOM = 1.25
+# A value beyond this share of the last atom counts as such a return.
+_CRAMPED = 0.9
 
 
 class ReplayConfig(ReplaySettings, AgentConfig):
     hidden_units: Units = (256, 256)
     activation: str = "relu"
     batch_size: Annotated[int, Option("Transitions, or sequences, in an update.", at_least=1)] = 256
+    least_label_count: Annotated[
+        int,
+        Option(
+            "Labels that a log observes fewer times share one input with unseen ones. A log of "
+            "under 1,000 rows for each of these needs fewer.",
+            at_least=0,
+        ),
+    ] = 5
 
 
 class OffPolicyConfig(ReplayConfig):
@@ -135,20 +145,28 @@ class OffPolicyAgent(Agent):
     ) -> Logs:
         """Move Q(s, a) towards the `targets`. Returns "critic_loss" and "errors"."""
         if self.largest_return:
-            self._spread_atoms(self.largest_return, batch)
+            self._spread_atoms(self.largest_return, batch, next_values)
         inputs = (states, self.encode_for_critic(batch.action, learning=True))
         targets = self.targets(batch, next_values, next_bonus)
         logs = self.critic.regress(inputs, targets, batch.weight)
         return {"critic_loss": logs["loss"], "errors": logs["errors"]}
 
-    def _spread_atoms(self, largest: LargestReturn, batch: Transitions) -> None:
+    def _spread_atoms(
+        self, largest: LargestReturn, batch: Transitions, next_values: tf.Tensor
+    ) -> None:
         """So that no return falls outside them, where it would be clipped."""
         # Hindsight's rewards were in no episode, so each is taken to go on for ever.
         kept = tf.minimum(batch.discount, largest.gamma) if self.config.hindsight_goals else 0.0
         largest.include(tf.where(batch.weight > 0, batch.reward / (1 - kept), 0.0))
+        head = cast(BoundedValueHead, self.critic.head)
+        if next_values.shape.rank > batch.reward.shape.rank:
+            # Through time limits, a value can add up to more than any episode has earned.
+            means = tf.abs(head.mean(next_values))
+            is_cramped = (means > _CRAMPED * head.bound.value) & (batch.discount > 0)
+            largest.include(tf.where(is_cramped, means, 0.0) * self.scale_rewards.unit())
         size = tf.math.divide_no_nan(largest.size.value, self.scale_rewards.unit())
         bound = tf.maximum(_ROOM * size + self._largest_bonus / (1 - largest.gamma), 1e-6)
-        cast(BoundedValueHead, self.critic.head).bound.assign(bound)
+        head.bound.assign(bound)
 
     def estimate_q(
         self, observation: Observation, state: tf.Tensor, actions: tf.Tensor

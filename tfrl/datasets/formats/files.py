@@ -1,5 +1,6 @@
 """Opening a file, a folder or a glob as one table."""
 
+import dataclasses
 import glob
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from tfrl.datasets.formats import arrays, parquet, records, spreadsheets
 from tfrl.datasets.table.table import Table, reading
 from tfrl.errors import InputError, argument
+from tfrl.runtime import json_text
 
 _SUFFIXES = (
     ".csv, .tsv, .txt, .xlsx, .json, .jsonl, .ndjson, .parquet, .pq, .arrow, .npz, .h5, .hdf5"
@@ -40,7 +42,28 @@ def read_table(path: Path, is_wanted: spreadsheets.IsWanted, encoding: str | Non
                     parts.append(arrays.read_hdf5(file))
                 case _:
                     raise InputError(f"{file} is not a table that tfrl reads: {_SUFFIXES}")
+    if videos := _lerobot_videos(path):
+        notes = [f"{name!r} is a video, and was left out" for name in videos]
+        parts[0] = dataclasses.replace(parts[0], notes=[*parts[0].notes, *notes])
     return Table(str(path), parts)
+
+
+def _lerobot_videos(folder: Path) -> list[str]:
+    """They lie beside the tables, and only the folder's description names them."""
+    if not (description := folder / "meta" / "info.json").is_file():
+        return []
+    with reading(description):
+        features = json_text.parse(description.read_bytes()).get("features", {})
+        return [name for name, feature in features.items() if feature.get("dtype") == "video"]
+
+
+def parquet_files(path: Path) -> list[Path]:
+    """Those that `path` stands for, or none if it stands for anything else."""
+    try:
+        found = _find_files(path)
+    except InputError:
+        return []
+    return found if all(file.suffix.lower() in (".parquet", ".pq") for file in found) else []
 
 
 def _find_files(path: Path) -> list[Path]:
@@ -50,7 +73,8 @@ def _find_files(path: Path) -> list[Path]:
     if (path / "meta" / "info.json").is_file():
         found = list((path / "data").rglob("*.parquet"))  # LeRobot's layout.
     elif path.is_dir():
-        found = _tables_in(path)
+        # RLlib and Spark put their Parquet files in folders within folders.
+        found = _tables_in(path) or list(filter(_is_visible, path.rglob("*.parquet")))
     else:
         names = glob.glob(str(path), recursive=True)  # noqa: PTH207 (Path.glob takes no root)
         found = list(filter(_is_visible, map(Path, names)))

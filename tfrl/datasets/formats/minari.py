@@ -6,6 +6,7 @@ import functools
 import itertools
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,17 +15,20 @@ import h5py
 import numpy as np
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict, Discrete, Text
 
 from tfrl.datasets.dataset import Dataset, any_in_row
 from tfrl.datasets.formats.arrays import new_hdf5, require_self_contained
 from tfrl.datasets.metadata import METADATA, read_metadata, write_metadata
+from tfrl.datasets.table.categories import sorted_labels
 from tfrl.datasets.table.spaces import LoadOptions, all_labels, check_scale, fit_actions
 from tfrl.datasets.table.table import check_memory, reading
 from tfrl.envs import trust
 from tfrl.envs.config import EnvConfig
 from tfrl.errors import InputError
 from tfrl.runtime import extras, json_text
-from tfrl.spaces.leaves import MASK, Nested, flat_size, leaves, map_leaves, pick
+from tfrl.spaces.labels import LabelledDiscrete, key_of, places_by_key
+from tfrl.spaces.leaves import MASK, KeyPath, Nested, flat_size, leaves, map_leaves, pick
 from tfrl.spaces.masks import flatten_mask
 from tfrl.spaces.sequences import sequences_in
 
@@ -62,11 +66,13 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
             require_self_contained(data)
         source = require_minari().MinariDataset(folder)
         observation_space, action_space = source.observation_space, source.action_space
-        parts = [*leaves(observation_space).values(), *leaves(action_space, role="action").values()]
+        seen = leaves(_without_text(observation_space, lambda _: Discrete(1)))
+        parts = [*seen.values(), *leaves(action_space, role="action").values()]
         step_size = sum(flat_size(leaf) * np.dtype(leaf.dtype).itemsize for leaf in parts)
         rows = source.total_steps + source.total_episodes
         check_memory(folder, rows * step_size, rows)
         episodes = [episode for episode in source.iterate_episodes() if len(episode)]
+        observation_space = _without_text(observation_space, functools.partial(_labelled, episodes))
     metadata = read_metadata({str(folder): fields.get(METADATA)})
     # Minari's own spaces have no labels, and show a padded Sequence as a Dict.
     if metadata and (
@@ -80,6 +86,24 @@ def read_minari(folder: Path, options: LoadOptions) -> Dataset:
         return metadata.restore(read, options) if metadata else read(options)
     except ValueError as error:
         raise InputError(f"{folder}: {error}") from error
+
+
+def _without_text(space: Space, replace: Callable[[KeyPath], Space], path: KeyPath = ()) -> Space:
+    if isinstance(space, Dict):
+        return Dict([(k, _without_text(part, replace, (*path, k))) for k, part in space.items()])
+    return replace(path) if isinstance(space, Text) else space
+
+
+def _labelled(episodes: list[Any], path: KeyPath) -> Space:
+    """A Text field as a category. The episodes are given its numbers in place of their texts."""
+    if not path:
+        raise InputError("an observation that is only text cannot be read; put it in a Dict")
+    holders = [pick(episode.observations, path[:-1]) for episode in episodes]
+    labels = sorted_labels(list({text for holder in holders for text in holder[path[-1]]}))
+    places = places_by_key(labels)
+    for holder in holders:
+        holder[path[-1]] = np.array([places[key_of(text)] for text in holder[path[-1]]])
+    return LabelledDiscrete(labels)
 
 
 def write_minari(folder: Path, dataset: Dataset, env_spec: EnvSpec | None) -> None:
@@ -190,7 +214,8 @@ def _join(
                 f"episode {episode.id} has {len(episode)} rewards, {min(taken)} actions "
                 f"and {min(counts)} observations; Minari stores one more observation than steps"
             )
-    space = options.observation_space or stored
+    # The numbers of labels are the file's own, and an agent matches them by name.
+    space = stored if all_labels(stored) else options.observation_space or stored
     shapes = [{keys: leaf.shape for keys, leaf in leaves(of).items()} for of in (space, stored)]
     if shapes[0] != shapes[1]:
         raise InputError(f"observations are in {stored}, but {options.source} gives {space}")

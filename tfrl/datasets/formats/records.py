@@ -19,6 +19,10 @@ from tfrl.runtime import json_text
 
 Record = dict[str, object]
 
+RLLIB_PICKLE = (
+    "RLlib packed the observations as a pickle, and tfrl unpickles nothing; write the batches with "
+    "output_compress_columns=[]"
+)
 _REWARDS = ("rewards", "reward", "rews")
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")
 _GROWTH = 16  # How many times its size a file takes as Python objects.
@@ -35,7 +39,10 @@ def read_frame(frame: pd.DataFrame, source: str = "the DataFrame") -> Part:
         name = "time" if name is None and isinstance(values, pd.DatetimeIndex) else name
         if name is not None and name not in frame.columns:
             columns += _columns(str(name), values.to_series())
-    return Part(source, len(frame), columns)
+    typed = [
+        str(name) for name, kind in frame.dtypes.items() if isinstance(kind, pd.CategoricalDtype)
+    ]
+    return Part(source, len(frame), columns, categories=typed)
 
 
 def read_json(path: Path, encoding: str) -> Part:
@@ -63,10 +70,7 @@ def _from_records(path: Path, records: list[Record]) -> Part:
         raise InputError(f"{path} must hold objects, one for each step or batch of steps")
     rllib = records[0].get("type") == "SampleBatch"
     if rllib and isinstance(records[0].get("obs"), str):
-        raise InputError(
-            f"{path}: RLlib packed the observations as a pickle, and tfrl unpickles nothing; "
-            "write the batches with output_compress_columns=[]"
-        )
+        raise InputError(f"{path}: {RLLIB_PICKLE}")
     imitation = records[0].keys() >= {"obs", "acts", "terminal"}
     counted = (*_REWARDS, "acts") if imitation else _REWARDS
     lists = [record.get(name) for record in records for name in counted]
@@ -82,7 +86,8 @@ def _from_records(path: Path, records: list[Record]) -> Part:
     part = read_frame(pd.DataFrame(records, dtype=object), str(path))
     if rllib:
         whole = np.asarray(records[0].get("actions")).dtype.kind == "i"
-        return dataclasses.replace(part, action_type="discrete" if whole else "continuous")
+        kind = "discrete" if whole else "continuous"
+        return dataclasses.replace(part, action_type=kind, has_unit_actions=not whole)
     return part
 
 

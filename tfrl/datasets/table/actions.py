@@ -7,14 +7,27 @@ from gymnasium import spaces
 
 from tfrl.datasets.dataset import RowError, check_probabilities
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table.mixed_actions import are_mixed, infer_mixed_space, used_labels
+from tfrl.datasets.table import choices
+from tfrl.datasets.table.mixed_actions import are_mixed, infer_mixed_space
 from tfrl.datasets.table.observations import keys_named, order_by_keys
 from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import PROBABILITY_ROLES
-from tfrl.datasets.table.spaces import LABELS, fit_actions, is_integral
+from tfrl.datasets.table.spaces import (
+    LABELS,
+    MAX_DISCRETE_ACTIONS,
+    action_bounds,
+    fit_actions,
+    is_integral,
+)
 from tfrl.errors import InputError, argument
-from tfrl.spaces.labels import LabelledDiscrete, LabelledMultiDiscrete, labels_by_part
-from tfrl.spaces.leaves import choices_of, flat_size, leaves, map_leaves
+from tfrl.spaces.labels import (
+    LabelledDiscrete,
+    LabelledMultiDiscrete,
+    extended,
+    labels_by_part,
+    with_labels,
+)
+from tfrl.spaces.leaves import choices_of, flat_size, input_name, leaves, map_leaves, with_leaf
 from tfrl.spaces.masks import choice_leaves, choice_places, mask_spans, require_sorted_keys
 
 _GIVE_LABELS = 'list the labels in the order of their numbers, as in `action_labels="left,right"`'
@@ -30,8 +43,15 @@ class Actions:
         if isinstance(self._known, spaces.Dict):
             order = order_by_keys(log, "actions", self._known)
             log.columns["actions"] = [log.columns["actions"][place] for place in order]
+        stated_type = choices.stated_type(log)
+        if self._known is None:
+            choices.label_sparse_choices(log, options.action_type or stated_type)
+        elif options.may_grow:
+            self._known = _with_news(log, self._known)
+            options = dataclasses.replace(options, action_space=self._known)
+        if log.table.parts[0].has_unit_actions and options.has_new_rules:
+            _scale_to_bounds(log)
         columns, steps = log.columns["actions"], ~log.final
-        stated_type = log.table.parts[0].action_type
         if (self._known is None or options.source == LABELS) and are_mixed(log):
             stored = infer_mixed_space(log)
             source = "the file" if options.action_range is None else "`action_range`"
@@ -109,8 +129,12 @@ class Actions:
         if not all(column.labels for column in columns):
             names = log.name("actions")
             raise InputError(f"the actions, {names}, mix text and numbers; leave out `action_type`")
-        labels = [used_labels(log, column) for column in columns]
-        return LabelledMultiDiscrete(labels) if labels[1:] else LabelledDiscrete(labels[0])
+        labels = [column.used_labels(~log.final) for column in columns]
+        if (most := max(map(len, labels))) > MAX_DISCRETE_ACTIONS:
+            raise InputError(f"{most:,} actions are more than {MAX_DISCRETE_ACTIONS:,} choices")
+        if labels[1:]:
+            return LabelledMultiDiscrete(labels, [column.numeric for column in columns])
+        return LabelledDiscrete(labels[0], columns[0].numeric)
 
     def _numbered(self, space: spaces.Space) -> np.ndarray:
         """The columns side by side, with any text as the numbers that `space` gives its labels."""
@@ -176,3 +200,45 @@ class Actions:
                 raise RowError(own[0].name, 0, problem)
             array[:, spans[key]] = values
         return array
+
+
+def _with_news(log: RoleColumns, space: spaces.Space) -> spaces.Space:
+    """An agent's space, with this log's further labels, or its higher ids."""
+    paths = {input_name(path, "action"): path for path in leaves(space)}
+    for column in log.columns["actions"]:
+        if not (field := log.options.known_fields.get(normalize(column.name))):
+            continue
+        leaf = leaves(space)[paths[field.leaf]]
+        if parts := list(labels_by_part(leaf)):
+            parts[field.place] = extended(field.labels, column.used_labels(~log.final))
+            leaf = with_labels(leaf, parts)
+        elif isinstance(leaf, spaces.Discrete) and not column.labels:
+            count = np.nanmax(column.values) + 1 - leaf.start
+            # Far higher numbers are in other units, or of another task.
+            if leaf.n < count <= 2 * leaf.n:
+                leaf = spaces.Discrete(int(count), start=leaf.start)
+        space = with_leaf(space, paths[field.leaf], leaf)
+    return space
+
+
+def _scale_to_bounds(log: RoleColumns) -> None:
+    """Actions that were logged from -1 to 1, in the units that the environment got them in."""
+    (column,), space = log.columns["actions"], log.options.action_space
+    values = column.values.reshape(len(column.values), -1)
+    if isinstance(space, spaces.Box) and flat_size(space) == column.width:
+        low, high = space.low.ravel(), space.high.ravel()
+    elif log.options.action_range is not None:
+        low, high = action_bounds(values, log.options.action_range)
+    elif space is None:
+        raise InputError(
+            "RLlib logs continuous actions from -1 to 1, whatever their bounds; give those by "
+            "`env` or `action_range`"
+        )
+    else:
+        return
+    scaled = low + (np.clip(values, -1, 1) + 1) * (high - low) / 2
+    log.columns["actions"] = [dataclasses.replace(column, values=scaled)]
+    log.notes.append("RLlib's actions were scaled from -1 and 1 to their bounds")
+    # They are densities of the unclipped actions.
+    for role in PROBABILITY_ROLES:
+        log.columns.pop(role, None)

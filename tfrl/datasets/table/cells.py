@@ -1,18 +1,23 @@
 """Turning a column's cells into numbers or text, as people and programs write them."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrl.spaces.labels import GAP_WORDS
+
 Cells: TypeAlias = np.ndarray | pa.Array
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "<na>"]
-_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys([*_MISSING, "none"], "")
+MISSING_WORDS = ("na", *GAP_WORDS)
+_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_WORDS |= dict.fromkeys(["", "none", *MISSING_WORDS], "")
 _NUMBER = r"^-?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _EITHER_MARK = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACERS = " '\u00a0\u202f\u2019"  # These may group digits, whatever the decimal mark.
+_TEXT_TYPES = (pa.string(), pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -20,8 +25,8 @@ class CellError(Exception):
     """The index of a cell and its problem. The table adds the file, the column and the row."""
 
 
-def to_text(cells: Cells) -> pa.DictionaryArray:
-    """Cells of any plain type as labels with tidy spaces, or null where they are missing."""
+def to_text(cells: Cells, gaps: Sequence[str] = MISSING_WORDS) -> pa.DictionaryArray:
+    """Cells of any plain type as labels with tidy spaces, or null if empty or one of `gaps`."""
     if isinstance(cells, np.ndarray) and cells.size == len(cells):
         cells = pa.array(cells.ravel().astype(cells.dtype.newbyteorder("=")))
     if isinstance(cells, np.ndarray) or pa.types.is_nested(cells.type):
@@ -31,7 +36,7 @@ def to_text(cells: Cells) -> pa.DictionaryArray:
     labels = pc.utf8_trim(
         pc.replace_substring_regex(labels, r"[\s\pZ\x{200b}\x{feff}]+", " "), ' "'
     )
-    return relabel(text, _null_if_missing(labels))
+    return relabel(text, _null_if_missing(labels, gaps))
 
 
 def relabel(text: pa.DictionaryArray, labels: pa.Array) -> pa.DictionaryArray:
@@ -54,7 +59,7 @@ def to_numbers(cells: Cells, mark: str | None = ".", *, semicolons: bool = False
     kind = cells.type
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return _stack(cells)
-    if kind in (pa.string(), pa.large_string()):
+    if kind in _TEXT_TYPES:
         return _parse(cells, mark, semicolons)
     if pa.types.is_boolean(kind):
         cells = cells.cast(pa.int8())
@@ -75,6 +80,13 @@ def decimal_mark(texts: pa.Array) -> str | None:
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+
+
+def any_matches(cells: Cells, pattern: str) -> bool:
+    """Whether the cells are text, and `pattern` is in one of them."""
+    if isinstance(cells, np.ndarray) or (cells := _plain(cells)).type not in _TEXT_TYPES:
+        return False
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 def _plain(cells: pa.Array) -> pa.Array:
@@ -135,8 +147,8 @@ def _refuse(texts: pa.Array, wrong: np.ndarray, problem: str) -> None:
         raise CellError(wrong.argmax(), f"{texts[wrong.argmax()].as_py()[:40]!r} {problem}")
 
 
-def _null_if_missing(texts: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(_MISSING)), None, texts)
+def _null_if_missing(texts: pa.Array, gaps: Sequence[str] = MISSING_WORDS) -> pa.Array:
+    return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(["", *gaps])), None, texts)
 
 
 def _cast(texts: pa.Array) -> np.ndarray | None:

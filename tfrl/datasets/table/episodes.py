@@ -17,11 +17,19 @@ class EpisodeEnds(NamedTuple):
     ends: np.ndarray  # The last row of an episode.
     terminated: np.ndarray  # The last row of an episode that terminated.
     gaps: np.ndarray  # The episode goes on after this row, but its next step is missing.
+    cuts: np.ndarray | None = None  # An episode ends here, but the next row does follow.
+
+
+def is_one_row_a_decision(log: RoleColumns) -> bool:
+    marks = ("next_observations", "terminals", "timeouts")
+    return log.options.time_limit == 1 and not any(role in log for role in marks)
 
 
 def find_episode_ends(log: RoleColumns, order: Order, jumps: np.ndarray | None) -> EpisodeEnds:
     """In a log with next observations, `jumps` are the rows that do not lead to the next row."""
     final, time_limit = log.final[order.rows], log.options.time_limit
+    if is_one_row_a_decision(log):
+        return EpisodeEnds(~final, ~final, np.zeros_like(final))
     marked = order.episode_ends.copy()  # The ends that the log itself shows.
     if "episode_starts" in log:
         marked[:-1] |= (log["episode_starts"] == 1)[order.rows[1:]] & ~order.stream_ends[:-1]
@@ -35,12 +43,16 @@ def find_episode_ends(log: RoleColumns, order: Order, jumps: np.ndarray | None) 
     delimited = marked.any() or "episode" in log or "episode_starts" in log
     if delimited:
         _drop_early_flags(log, flags, marked | order.stream_ends)
+    elif not flags and jumps is None and time_limit:
+        return _cut_stream(log, order, final, time_limit)
     elif not flags and jumps is None:
         raise InputError(
             "the log does not say where episodes end. Any of these columns would do: terminals, "
             "timeouts or done (true on an episode's last row), episode (an id) or episode_starts; "
             'name yours as in `columns="episode=NAME"`, or make each file one episode by '
-            f'`columns="episode=file"`. Its columns are: {log.table.listing()}'
+            '`columns="episode=file"`. If each row is a decision by itself, give '
+            "`max_episode_steps=1`, and for one unbroken stream, the steps to cut it into. Its "
+            f"columns are: {log.table.listing()}"
         )
     marked = np.logical_or.reduce([marked, *flags.values()])
     marks_timeouts = delimited or not flags.keys() <= {"terminals", "done"}
@@ -77,7 +89,26 @@ def find_episode_ends(log: RoleColumns, order: Order, jumps: np.ndarray | None) 
     if not flags and not delimited:
         log.notes.append("no column marks an episode's end, so no step was read as a terminal")
         return EpisodeEnds(ends, np.zeros_like(ends), gaps)
-    return EpisodeEnds(ends, _find_terminals(log, flags, marked, ends, counted), gaps)
+    unfinished = _unfinished(log, order, ends) & ~final
+    return EpisodeEnds(ends, _find_terminals(log, flags, marked, ends, counted, unfinished), gaps)
+
+
+def _cut_stream(log: RoleColumns, order: Order, final: np.ndarray, length: int) -> EpisodeEnds:
+    ends, gaps = order.stream_ends, (order.skipped > 0) & ~order.stream_ends
+    log.notes.append(f"nothing marks episodes, so the rows were cut into ones of {length} steps")
+    cuts = _steps_so_far(ends | gaps, ~final) % length == 0
+    return EpisodeEnds(ends, np.zeros_like(ends), gaps, cuts)
+
+
+def _unfinished(log: RoleColumns, order: Order, ends: np.ndarray) -> np.ndarray:
+    """The ends of episodes whose next row would have come after the file's last one."""
+    # Where episodes are interleaved, each one's rows lie some way apart.
+    strides = np.diff(order.rows)[~ends[:-1]]
+    if not log.options.has_new_rules or (strides < 0).any():  # Then the file's end is no time.
+        return np.zeros_like(ends)
+    stride = np.median(strides) if len(strides) else 1
+    is_last = order.stream_ends if "stream" in log else order.rows + stride >= len(order.rows)
+    return ends & is_last
 
 
 def _drop_early_flags(log: RoleColumns, flags: dict[str, np.ndarray], ends: np.ndarray) -> None:
@@ -99,6 +130,7 @@ def _find_terminals(
     marked: np.ndarray,
     ends: np.ndarray,
     counted: np.ndarray,
+    unfinished: np.ndarray,
 ) -> np.ndarray:
     if "terminals" in flags:
         return flags["terminals"]
@@ -111,7 +143,7 @@ def _find_terminals(
                 f"an episode has {lengths.max()} steps, more than the time limit of {time_limit}; "
                 "give the log's own limit by `max_episode_steps`"
             )
-        return flags.get("done", ends) & (lengths < time_limit)
+        return flags.get("done", ends & ~unfinished) & (lengths < time_limit)
     reading = "done was read as a terminal" if "done" in flags else "end was read as a time-out"
     log.notes.append(
         f"nothing tells terminals from time-outs, so every {reading}; "

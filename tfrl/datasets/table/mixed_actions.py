@@ -5,17 +5,18 @@ import dataclasses
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.table.observations import key_of
-from tfrl.datasets.table.role_columns import Column, RoleColumns
+from tfrl.datasets.table.categories import Column
+from tfrl.datasets.table.choices import is_choice
+from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.spaces import (
     LABELS,
     MAX_GUESSED_ACTIONS,
     fit_actions,
     is_integral,
-    sorted_labels,
 )
 from tfrl.errors import InputError
 from tfrl.spaces.labels import LabelledDiscrete
+from tfrl.spaces.records import short_name
 
 
 def are_mixed(log: RoleColumns) -> bool:
@@ -25,15 +26,15 @@ def are_mixed(log: RoleColumns) -> bool:
         return stated == "mixed"
     if any(column.labels for column in columns):
         return not all(column.labels for column in columns)
-    has_choice = any(_is_choice(log, column) for column in columns)
+    has_choice = any(is_choice(column, log.final) for column in columns)
     return "action_mask" in log and has_choice and not is_integral(log["actions"][~log.final])
 
 
 def infer_mixed_space(log: RoleColumns) -> spaces.Dict:
     """A key for each column. `action_range` bounds the amounts, in the order of their columns."""
     columns = log.columns["actions"]
-    choices = [column for column in columns if _is_choice(log, column)]
-    amounts = [column for column in columns if not _is_choice(log, column)]
+    choices = [column for column in columns if is_choice(column, log.final)]
+    amounts = [column for column in columns if not is_choice(column, log.final)]
     if not choices:
         raise InputError(
             f"none of the actions, {log.name('actions')}, is text or holds whole numbers within a "
@@ -51,30 +52,20 @@ def infer_mixed_space(log: RoleColumns) -> spaces.Dict:
         lows, highs = (np.split(getattr(box, side), edges) for side in ("low", "high"))
         for column, low, high in zip(amounts, lows, highs, strict=True):
             parts[column.name] = spaces.Box(low, high)
-    if len(set(map(key_of, columns))) < len(columns):
+    if len({short_name(each.name) for each in columns}) < len(columns):
         raise InputError(f"two of the actions, {log.name('actions')}, would share a key")
-    return spaces.Dict([(key_of(column), parts[column.name]) for column in columns])
-
-
-def used_labels(log: RoleColumns, column: Column) -> list[str]:
-    return sorted_labels([column.labels[int(i)] for i in np.unique(_taken(log, column))])
+    return spaces.Dict([(short_name(column.name), parts[column.name]) for column in columns])
 
 
 def _taken(log: RoleColumns, column: Column) -> np.ndarray:
     return column.values[~log.final].reshape(-1, column.width)
 
 
-def _is_choice(log: RoleColumns, column: Column) -> bool:
-    values = _taken(log, column).astype(np.float64)
-    is_few = column.width == 1 and is_integral(values) and np.ptp(values) < MAX_GUESSED_ACTIONS
-    return bool(column.labels or is_few)
-
-
 def _choice(log: RoleColumns, column: Column, is_alone: bool) -> spaces.Space:
     if log.options.source == LABELS and log.options.action_space is not None:
         return log.options.action_space
     if column.labels:
-        return LabelledDiscrete(used_labels(log, column))
+        return LabelledDiscrete(column.used_labels(~log.final), column.numeric)
     low, high = (int(bound(_taken(log, column))) for bound in (np.min, np.max))
     if is_alone and "action_mask" in log:  # The mask also counts the choices that were never made.
         count = sum(each.width for each in log.columns["action_mask"])

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from tfrl.datasets.dataset import RowError, abbreviate
+from tfrl.datasets.dataset import RowError, abbreviate, any_in_row
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table.role_columns import Column, RoleColumns
-from tfrl.datasets.table.spaces import check_scale, sorted_labels, unflatten_columns
+from tfrl.datasets.table.categories import Column, sorted_labels
+from tfrl.datasets.table.role_columns import RoleColumns
+from tfrl.datasets.table.spaces import check_scale, unflatten_columns
 from tfrl.errors import InputError
-from tfrl.spaces.labels import LabelledDiscrete, labels_by_part
-from tfrl.spaces.leaves import Nested, flat_size, leaves
+from tfrl.spaces.labels import LabelledDiscrete, extended, labels_by_part, with_labels
+from tfrl.spaces.leaves import Nested, flat_size, input_name, leaves, with_leaf
+from tfrl.spaces.readings import Readings, needs_float64
+from tfrl.spaces.records import short_name
 
 NUMBERS = "numbers"  # The key of the numeric columns, where there is text beside them.
 
@@ -25,11 +28,12 @@ def read_observations(
     given = log.options.observation_space
     source = "the file" if given is None else log.options.source
     if given is not None:
+        given = _with_news(log, given) if log.options.may_grow else given
         space, order = given, order_by_keys(log, "observations", given)
     elif stored is not None:
         space, order = stored, list(range(len(current)))
     else:
-        space, order = _infer_space(current, following)
+        space, order = _infer_space(log)
     if len(following) == len(current):
         following = [following[i] for i in order]
     elif following and order != sorted(order):
@@ -38,6 +42,7 @@ def read_observations(
             'them out by `columns="next_observations="`'
         )
     current = [current[i] for i in order]
+    _note_readings(log)
     seen = _fill(space, "observations", current, np.ones_like(log.final), source)
     if given not in (None, stored):
         check_scale("observations", seen, space, source)
@@ -46,34 +51,88 @@ def read_observations(
     return space, seen, _fill(space, "next_observations", following, ~log.final, source)
 
 
-def _infer_space(current: list[Column], following: list[Column]) -> tuple[spaces.Space, list[int]]:
-    """One float32 vector, unless there is text or a grid; and the columns in the space's order."""
+def _note_readings(log: RoleColumns) -> None:
+    columns = log.columns["observations"]
+    shares = {
+        each.name: np.isnan(each.values).mean() for each in columns if each.values.dtype.kind == "f"
+    }
+    if gaps := [f"{name} ({share:.1%})" for name, share in shares.items() if share]:
+        log.notes.append(f"values are missing, which the policy will see, in {abbreviate(gaps)}")
+    if answers := [each.name for each in columns if each.is_answer]:
+        log.notes.append(f"yes and no were read as 1 and 0 in {abbreviate(answers)}")
+
+
+def _infer_space(log: RoleColumns) -> tuple[spaces.Space, list[int]]:
+    """One vector, unless there is text or a grid; and the columns in the space's order."""
+    current, following = log.columns["observations"], log.columns.get("next_observations", [])
     has_grid = any(column.values.ndim > 2 for column in current)
     apart = [i for i, column in enumerate(current) if has_grid or column.labels]
     joined = [i for i in range(len(current)) if i not in apart]
     parts: list[tuple[str, spaces.Space]] = []
     if joined:
-        width = sum(current[i].width for i in joined)
-        parts.append((NUMBERS, spaces.Box(-np.inf, np.inf, (width,), np.float32)))
-    for i in apart:
-        parts.append((key_of(current[i]), _infer_leaf(current[i], following[i : i + 1])))
+        later = [column for column in following if not column.labels]
+        parts.append((NUMBERS, _infer_readings(log, [current[i] for i in joined], later)))
+    keys = [NUMBERS] * bool(joined) + [short_name(current[i].name) for i in apart]
+    for i, key in zip(apart, keys[len(parts) :], strict=True):
+        if (key := key if keys.count(key) == 1 else current[i].name) in dict(parts):
+            raise InputError(f"the key {key!r} is for the columns of numbers; rename that column")
+        parts.append((key, _infer_leaf(log, current[i], following[i : i + 1])))
     return parts[0][1] if len(parts) == 1 else spaces.Dict(parts), joined + apart
 
 
-def key_of(column: Column) -> str:
-    """Its key in a Dict that is made for it: stock, for stock or obs.stock."""
-    return column.name.replace("/", ".").split(".", 1)[-1]
+def _infer_readings(log: RoleColumns, current: list[Column], following: list[Column]) -> spaces.Box:
+    width = sum(column.width for column in current)
+    if not log.options.has_new_rules:
+        return spaces.Box(-np.inf, np.inf, (width,), np.float32)
+    dtype = "float64" if any(needs_float64(column.values) for column in current) else "float32"
+    answers = np.repeat([each.is_answer for each in current], [each.width for each in current])
+    space = Readings(width, dtype, answers=np.flatnonzero(answers).tolist())
+    return space.with_gaps(_gaps(log, current, following))
 
 
-def _infer_leaf(column: Column, following: Sequence[Column]) -> spaces.Space:
+def _gaps(log: RoleColumns, current: list[Column], following: list[Column]) -> list[int]:
+    """The places, among the numbers of these columns, at which some value is missing."""
+    gaps: set[int] = set()
+    for columns, rows in ((current, slice(None)), (following, ~log.final)):
+        flags = [np.ravel(np.isnan(column.values[rows]).any(axis=0)) for column in columns]
+        gaps.update(np.flatnonzero(np.concatenate([[], *flags])).tolist())
+    return sorted(gap for gap in gaps if gap < sum(column.width for column in current))
+
+
+def _infer_leaf(log: RoleColumns, column: Column, following: Sequence[Column]) -> spaces.Space:
     if column.labels:
-        if not all(each.labels for each in following):
-            raise RowError(following[0].name, 0, f"it holds numbers, but {column.name!r} text")
-        labels = [label for each in (column, *following) for label in each.labels]
-        return LabelledDiscrete(sorted_labels(labels))
+        return LabelledDiscrete(_labels(log, column, following))
+    if np.isnan(column.values).any():
+        raise RowError(
+            column.name, any_in_row(np.isnan(column.values)).argmax(), "the value is missing"
+        )
     if column.values.dtype == np.uint8 and column.values.ndim > 2:
         return spaces.Box(0, 255, column.values.shape[1:], np.uint8)
     return spaces.Box(-np.inf, np.inf, column.values.shape[1:] or (1,), np.float32)
+
+
+def _labels(log: RoleColumns, column: Column, following: Sequence[Column]) -> list[str]:
+    if not all(each.labels for each in following):
+        raise RowError(following[0].name, 0, f"it holds numbers, but {column.name!r} text")
+    labels = column.used_labels(np.ones_like(log.final))
+    later = [label for each in following for label in each.used_labels(~log.final)]
+    return sorted_labels(labels + later) if later else labels
+
+
+def _with_news(log: RoleColumns, space: spaces.Space) -> spaces.Space:
+    """An agent's space, with this log's further labels and gaps."""
+    current, following = log.columns["observations"], log.columns.get("next_observations", [])
+    paths = {input_name(path): path for path in leaves(space)}
+    for i, column in enumerate(current):
+        if not (field := log.options.known_fields.get(normalize(column.name))):
+            continue
+        leaf, later = leaves(space)[paths[field.leaf]], following[i : i + 1]
+        if field.labels and column.labels:
+            leaf = with_labels(leaf, [extended(field.labels, _labels(log, column, later))])
+        elif isinstance(leaf, Readings) and _gaps(log, [column], later):
+            leaf = leaf.with_gaps([field.place])
+        space = with_leaf(space, paths[field.leaf], leaf)
+    return space
 
 
 def order_by_keys(log: RoleColumns, role: str, space: spaces.Space) -> list[int]:

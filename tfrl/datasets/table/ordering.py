@@ -24,6 +24,20 @@ class Order:
     skipped: np.ndarray  # How many steps are missing before the next row.
 
 
+def file_order(log: RoleColumns) -> Order:
+    """For rows that have nothing to do with each other."""
+    rows = np.arange(len(log.final))
+    if "episode" in log and (again := pd.Index(_ids(log, "episode")).duplicated()).any():
+        problem = (
+            "the episode has an earlier row, but the time limit is 1. If each row is a decision "
+            'by itself, pass `columns="episode="`'
+        )
+        raise RowError(log.name("episode"), again.argmax(), problem)
+    if log.final.any():
+        raise RowError(log.name("actions"), log.final.argmax(), "the value is missing")
+    return Order(rows, rows == rows[-1], rows < rows[-1], np.zeros_like(rows))
+
+
 def order_rows(log: RoleColumns) -> Order:
     streams, episodes = (_ids(log, role) for role in ID_ROLES)
     rows, keys = np.lexsort((episodes, streams)), [role for role in ID_ROLES if role in log]

@@ -1,54 +1,25 @@
 """Reading the columns of each role, and checking their cells."""
 
-import dataclasses
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
 
-from tfrl.datasets.dataset import RowError, abbreviate, any_in_row
+from tfrl.datasets.dataset import abbreviate, any_in_row
 from tfrl.datasets.names import normalize
-from tfrl.datasets.table import roles
-from tfrl.datasets.table.cells import matches
-from tfrl.datasets.table.spaces import LoadOptions
+from tfrl.datasets.table import categories, roles
+from tfrl.datasets.table.categories import Column
+from tfrl.datasets.table.spaces import LoadOptions, is_integral
 from tfrl.datasets.table.table import Table
 from tfrl.errors import InputError, argument
+from tfrl.spaces.labels import key_of
 
-_MOST_LABELS = 1000
-_STARTS_AS_A_NUMBER = r"^[^\pL\d]*\d|^[\[(#]"
-# A number as Python prints it, such as tensor(3) or np.float64(2.5), or after its currency.
-_WRAPPED_NUMBER = (
-    r"(?i)^<?(\w+\.)*(\w*tensor|\w*array|(b?float|u?int)\d*|decimal|fraction)[(:].*\d"
-    r"|^(\pL{1,3}\p{Sc}|eur|usd|gbp|jpy|chf|cny|inr|cad|aud|sek|dkk|nok)\.? ?-?[\d.,]+$"
-)
-_FRACTION = r"^\D*[^\pL\d]\d+[.,]\d+([^.\d]|$)"
-# A few texts such as "engine 1.6" are labels. More than this many are measurements.
-_MOST_LABELS_WITH_FRACTIONS = 20
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """Numbers, with NaN for missing values. In a column of text they are indices of `labels`."""
-
-    name: str
-    values: np.ndarray
-    labels: Sequence[str] = ()
-
-    @property
-    def width(self) -> int:
-        return self.values[0].size
-
-    def numbered_by(self, labels: Sequence[str], source: str, needed: np.ndarray) -> np.ndarray:
-        """The text as indices of `labels`, which must hold that of the `needed` rows."""
-        index = {label.casefold(): number for number, label in enumerate(labels)}
-        indices = np.array([*(index.get(label.casefold(), -1) for label in self.labels), -1])
-        codes = indices[np.nan_to_num(self.values, nan=-1).astype(np.int64)]
-        if (unknown := needed & (codes < 0)).any():
-            label, known = self.labels[int(self.values[unknown][0])], [*map(repr, labels)]
-            problem = f"{label!r} is not a label that {source} gives: {abbreviate(known)}"
-            raise RowError(self.name, unknown.argmax(), problem)
-        return np.maximum(codes, 0)
+_LEADING_ZERO = r"^\s*0\d+\s*$"
+_ANSWER = r"(?i)^\s*(yes|no)\s*$"
+# Its square must fit in float64.
+_LARGEST_READING = 1e150
+# An action that is written NA in a smaller share of the rows is taken to be missing.
+_LEAST_NA_SHARE = 0.02
 
 
 class RoleColumns:
@@ -66,6 +37,8 @@ class RoleColumns:
         self.table, self.named, self.options, self.notes = table, named, options, table.notes
         table.check_memory({name for group in names.values() for name in group})
         self.columns: dict[str, list[Column]] = {}
+        self._names = names
+        self._categories = roles.named_categories(table, options.categories, names)
         for role, group in names.items():
             try:
                 self.columns[role] = [self._read(role, name) for name in group]
@@ -74,6 +47,7 @@ class RoleColumns:
                     raise
                 self.notes.append(f"a column was not read as {role}: {error}")
         self._check_shapes()
+        self._read_na_actions()
         of_step = self.columns["actions"] + self.columns.get("rewards", [])
         self.final = ~np.any([any_in_row(~np.isnan(each.values)) for each in of_step], axis=0)
         if "final_rows" in self:
@@ -101,55 +75,81 @@ class RoleColumns:
             return Column(name, self.table.ids(name))
         if role not in roles.SPACE_ROLES:
             return Column(name, (self.table.times if role == "step" else self.table.numbers)(name))
+        if role == "next_observations" and self._follows_labels(name):
+            return self._as_labels(name)
+        is_open = self._takes_its_own_space(role)
+        field = self.options.known_fields.get(normalize(name))
+        is_typed = is_open and self.options.has_new_rules and self.table.is_category(name)
+        is_stated = name in self._categories or is_typed or bool(field and field.labels)
         try:
-            numbers = self.table.numbers(name)
-        except InputError:
-            if (text := self._words(name)) is None:
-                raise
-            return self._as_labels(name, text)
-        # "yes" and "no" are 1 and 0, unless a given space has them as labels.
-        known = self.options.labels
-        text = self._words(name) if known & {"yes", "no", "true", "false", "none"} else None
-        if text is not None and {each.casefold() for each in text.dictionary.to_pylist()} <= known:
-            return self._as_labels(name, text)
-        return Column(name, numbers)
+            column = Column(name, self.table.numbers(name))
+        except InputError as error:
+            if is_stated or self._are_words(name):
+                return self._as_labels(name)
+            if is_open and str(error).endswith("is not a number"):
+                raise InputError(f"{error}; {categories.if_labels(name)}") from error
+            raise
+        is_whole = column.width == 1 and is_integral(np.nan_to_num(column.values))
+        is_answer = is_whole and self.table.any_matches(name, _ANSWER)
+        is_id = is_whole and self.table.any_matches(name, _LEADING_ZERO)
+        if is_stated and role == "actions" and column.width == 1:
+            is_text = field.is_text if field else is_id or self.table.any_matches(name, "[a-zA-Z]")
+            return self._as_labels(name) if is_text else categories.numbers_as_labels(column)
+        if is_stated or self._has_known_labels(name, is_id):
+            return self._as_labels(name)
+        if is_open and self.options.has_new_rules and (is_id or (is_answer and role == "actions")):
+            return self._as_labels(name)
+        return Column(name, column.values, is_answer=is_answer)
+
+    def _takes_its_own_space(self, role: str) -> bool:
+        options = self.options
+        return (options.action_space if role == "actions" else options.observation_space) is None
+
+    def _follows_labels(self, name: str) -> bool:
+        """Whether a column of next observations pairs up with one of labels."""
+        current, following = self.columns["observations"], self._names["next_observations"]
+        return len(current) == len(following) and bool(current[following.index(name)].labels)
 
     def _is_dispensable(self, role: str, name: str) -> bool:
         """Whether a column of a known name may hold something else, as step may hold phases."""
         if role == "step":
-            return self._words(name) is not None and bool(np.isnan(self.table.dates(name)).all())
+            return self._are_words(name) and bool(np.isnan(self.table.dates(name)).all())
         return role in roles.PROBABILITY_ROLES
 
-    def _words(self, name: str) -> pa.DictionaryArray | None:
-        """A column's text, unless it holds numbers: a typo or a unit must not make labels."""
+    def _text(self, name: str) -> pa.DictionaryArray | None:
         try:
-            text = self.table.text(name)
+            return categories.text_of(self.table, name)
         except InputError:
             return None
-        labels = text.dictionary
-        if not len(labels) or matches(labels, _STARTS_AS_A_NUMBER).any():
-            return None
-        if {each.casefold() for each in labels[:_MOST_LABELS].to_pylist()} <= self.options.labels:
-            return text
-        most = min(_MOST_LABELS_WITH_FRACTIONS, max(len(text) / 2, 2))
-        is_measured = matches(labels, _FRACTION).sum() > most
-        return None if is_measured or matches(labels, _WRAPPED_NUMBER).any() else text
 
-    def _as_labels(self, name: str, text: pa.DictionaryArray) -> Column:
-        if len(text.dictionary) > _MOST_LABELS:
-            raise InputError(
-                f"{self.table.source}: column {name!r} holds {len(text.dictionary):,} different "
-                f"texts, and a choice takes at most {_MOST_LABELS:,}; leave it out of `columns`"
-            )
-        labels, codes = text.dictionary.to_pylist(), text.indices.to_numpy(zero_copy_only=False)
-        spellings: dict[str, str] = {}
-        for code, label in enumerate(labels):
-            key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            other = spellings.setdefault(key, label)
-            if len(pair := {label.casefold(), other.casefold()}) > 1 and pair - self.options.labels:
-                problem = f"{label!r} and {other!r} may be one label; respell one of them"
-                raise self.table.cell_error(name, np.argmax(codes == code), problem)
-        return Column(name, codes.astype(np.float64), labels)
+    def _are_words(self, name: str) -> bool:
+        text = self._text(name)
+        return text is not None and (categories.are_words(text) or self._are_known(text))
+
+    def _has_known_labels(self, name: str, is_id: bool) -> bool:
+        """Words such as yes and no are 1 and 0, unless a given space has them as labels."""
+        may_be = is_id or self.options.labels & {"yes", "no", "true", "false", "none"}
+        return bool(may_be and (text := self._text(name)) is not None and self._are_known(text))
+
+    def _are_known(self, text: pa.DictionaryArray) -> bool:
+        known = self.options.labels
+        return bool(known) and {key_of(each) for each in text.dictionary.to_pylist()} <= known
+
+    def _as_labels(self, name: str) -> Column:
+        text = categories.text_of(self.table, name)
+        return categories.as_labels(self.table, name, text, self.options.labels)
+
+    def _read_na_actions(self) -> None:
+        """NA may be a label, but R also writes it for the missing action of a final row."""
+        for column in self.columns["actions"]:
+            is_stated = column.name in self._categories or "na" in self.options.labels
+            for code in [i for i, label in enumerate(column.labels) if label.casefold() == "na"]:
+                rows = column.values == code
+                is_unpaid = "rewards" in self and np.isnan(self["rewards"][rows]).all()
+                if not is_stated and (
+                    is_unpaid or rows.mean() < _LEAST_NA_SHARE or rows.sum() == 1
+                ):
+                    column.values[rows] = np.nan
 
     def _add_final_rows(self) -> None:
         """In RLDS, is_last marks a final observation, whose action and reward are padding."""
@@ -180,16 +180,30 @@ class RoleColumns:
                     raise self.table.cell_error(column.name, 0, problem)
 
     def _check_cells(self) -> None:
+        """Only a space that is made for the log, or was made for an earlier one, takes gaps."""
+        is_open = self.options.observation_space is None or self.options.may_grow
         for role, group in self.columns.items():
+            # A row that holds nothing at all is no final observation.
+            is_blank = np.all([any_in_row(np.isnan(each.values)) for each in group], axis=0)
+            if is_blank.all() and len(group) == 1 and role == "observations":
+                raise self.table.cell_error(
+                    group[0].name, 0, "the value is missing, as in every row"
+                )
             for column in group:
-                array = column.values
+                array, is_lenient = column.values, is_open and role.endswith("observations")
                 if role in (*roles.END_FLAGS, "episode_starts", *roles.MASK_ROLES):
                     wrong, fault = (array != 0) & (array != 1), "is not 0, 1, true or false"
-                elif array.dtype.kind == "f" and role not in roles.PROBABILITY_ROLES:
+                elif array.dtype.kind != "f" or role in roles.PROBABILITY_ROLES:
+                    continue
+                elif is_lenient and array.ndim <= 2:
+                    is_void = (is_blank & self.final).reshape(-1, *[1] * (array.ndim - 1))
+                    wrong = (np.abs(array) > np.float64(_LARGEST_READING)) | (
+                        np.isnan(array) & is_void
+                    )
+                    fault = f"is not a finite number below {_LARGEST_READING:g}"
+                else:
                     wrong = ~(np.abs(array) <= np.finfo(np.float32).max)
                     fault = "is not finite as a float32"
-                else:
-                    continue
                 if (rows := any_in_row(wrong) & (~self.final | (role == "observations"))).any():
                     row = rows.argmax()
                     value = np.ravel(array[row])[np.argmax(wrong[row])]

@@ -30,7 +30,7 @@ KNOWN_NAMES = {
     "action_mask": "action_mask action_masks",
     "next_action_mask": "next_action_mask next_action_masks",
     "action_probability": "action_probability action_probabilities action_prob action_probs "
-    "propensity all_action_probabilities",
+    "propensity propensity_score pscore all_action_probabilities",
     "action_log_probability": "action_log_probability action_log_prob action_logp log_probability "
     "log_prob",
 }
@@ -126,6 +126,20 @@ def assign_roles(table: Table, patterns: Columns) -> Columns:
     if "next_observations" in roles:
         _pair_next_observations(table, roles, patterns)
     return roles
+
+
+def named_categories(table: Table, patterns: Sequence[str], roles: Columns) -> set[str]:
+    """The columns that the user calls categories. Each must be an observation or an action."""
+    usable, found = [name for role in SPACE_ROLES for name in roles.get(role, ())], set()
+    for pattern in patterns:
+        for part in [pattern] if pattern in table.names else re.split("[+,]", pattern):
+            if not (names := matching(part, usable)):
+                raise InputError(
+                    f"`categories` gives {part!r}, which is none of the observations and actions "
+                    f"of {table.source}: {abbreviate(usable, most=30)}"
+                )
+            found.update(names)
+    return found
 
 
 def _known_role(name: str) -> tuple[str, str] | None:

@@ -12,17 +12,21 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from tfrl.datasets.matching import require_near_bounds
+from tfrl.datasets.names import normalize
 from tfrl.errors import InputError
-from tfrl.spaces.labels import labels_by_part
+from tfrl.spaces.labels import key_of, labels_by_part
 from tfrl.spaces.leaves import KeyPath, Nested, assemble, bounds, flat_size, leaves, pick, shape_of
+from tfrl.spaces.readings import needs_float64
+from tfrl.spaces.records import Field, fields_of
 
 # (low, high), each one number or one for each dimension.
 ActionRange = Sequence[ArrayLike]
 
 AGENT, LABELS = "the agent", "`action_labels`"
 
+NEWEST_RULES = 2
 MAX_GUESSED_ACTIONS = 32
-_MAX_DISCRETE_ACTIONS = 100_000
+MAX_DISCRETE_ACTIONS = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +41,8 @@ class LoadOptions:
     action_space: spaces.Space | None = None
     source: str = "`env`"
     known_columns: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    categories: Sequence[str] = ()
+    rules: int = NEWEST_RULES
 
     def __post_init__(self) -> None:
         kind, limit = self.action_type, self.time_limit
@@ -46,6 +52,29 @@ class LoadOptions:
             raise InputError(f"`step_gaps` must be cut or join, not {self.step_gaps!r}")
         if limit is not None and not (isinstance(limit, numbers.Integral) and limit > 0):
             raise InputError(f"`max_episode_steps` must be a whole number above 0, not {limit!r}")
+        if self.rules not in range(1, NEWEST_RULES + 1):
+            raise InputError(f"`reading_rules` must be 1 or {NEWEST_RULES}, not {self.rules!r}")
+
+    @property
+    def has_new_rules(self) -> bool:
+        """A stored run must read its log as it did when it began."""
+        return self.rules > 1
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether the given spaces hold only what an earlier log happened to show."""
+        return self.source == AGENT and bool(self.known_columns)
+
+    @functools.cached_property
+    def known_fields(self) -> dict[str, Field]:
+        """The place that an agent has for each column, by the column's plain name."""
+        roles = (("observation", self.observation_space), ("action", self.action_space))
+        return {
+            normalize(field.column): field
+            for role, space in roles
+            if space is not None
+            for field in fields_of(space, self.known_columns.get(f"{role}s", ()), role)
+        }
 
     @functools.cached_property
     def labels(self) -> set[str]:
@@ -54,7 +83,7 @@ class LoadOptions:
             *all_labels(self.observation_space).values(),
             *all_labels(self.action_space).values(),
         ]
-        return {label.casefold() for part in parts for label in part}
+        return {key_of(label) for part in parts for label in part}
 
 
 def all_labels(space: spaces.Space | None) -> dict[tuple[KeyPath, int], list[str]]:
@@ -131,19 +160,13 @@ def check_scale(role: str, batch: Nested, space: spaces.Space, source: str) -> N
         if np.dtype(leaf.dtype).kind != "f":
             fits = (values.min(axis=0) >= low).all() and (values.max(axis=0) <= high).all()
         else:
-            excess = np.abs(values - np.clip(values, low, high))
+            excess = np.nan_to_num(np.abs(values - np.clip(values, low, high)))
             span = high.astype(np.float64) - low + 1e-6
             fits = ((excess.mean(axis=0) <= span / 2) & (excess.max(axis=0) <= 5 * span)).all()
         if not fits:
             raise InputError(
                 f"{role} run from {values.min():g} to {values.max():g}, but {source} gives {leaf}"
             )
-
-
-def sorted_labels(labels: Sequence[str]) -> list[str]:
-    """In alphabetical order, so that the rows' order does not matter. Case does not count."""
-    spellings = {label.casefold(): label for label in sorted(labels)}
-    return [spellings[key] for key in sorted(spellings)]
 
 
 def _choose_action_space(
@@ -165,18 +188,20 @@ def _choose_action_space(
     if action_type == "mixed":
         needless = "`action_type`" if options.action_range is None else "`action_range`"
         raise InputError(f"the file gives the actions as {known}; leave out {needless}")
-    low, high = _action_range(actions, options.action_range)
+    low, high = action_bounds(actions, options.action_range)
     if action_type == "continuous":
-        low, high = low.astype(np.float32), high.astype(np.float32)
+        is_precise = options.has_new_rules and needs_float64(np.array([low, high]))
+        dtype = np.float64 if is_precise else np.float32
+        low, high = low.astype(dtype), high.astype(dtype)
         margin = np.where(low == high, np.maximum(np.abs(low) / 10, 1), 0)
-        return spaces.Box(low - margin, high + margin)
+        return spaces.Box(low - margin, high + margin, dtype=dtype)
     if not (is_integral(actions) and is_integral(low) and is_integral(high)):
         raise InputError('discrete actions are whole numbers; pass `action_type="continuous"`')
     counts, start = (high - low + 1).astype(np.int64), low.astype(np.int64)
-    if (high - low).max() >= _MAX_DISCRETE_ACTIONS:
+    if (high - low).max() >= MAX_DISCRETE_ACTIONS:
         raise InputError(
             f"actions from {low.min():g} to {high.max():g} are more than "
-            f'{_MAX_DISCRETE_ACTIONS:,} choices; renumber them or pass `action_type="continuous"`'
+            f'{MAX_DISCRETE_ACTIONS:,} choices; renumber them or pass `action_type="continuous"`'
         )
     if len(counts) == 1:
         return spaces.Discrete(counts[0], start=start[0])
@@ -199,7 +224,7 @@ def _guess_action_type(actions: np.ndarray, options: LoadOptions) -> str:
     )
 
 
-def _action_range(actions: np.ndarray, given: ActionRange | None) -> tuple[np.ndarray, np.ndarray]:
+def action_bounds(actions: np.ndarray, given: ActionRange | None) -> tuple[np.ndarray, np.ndarray]:
     if given is None:
         return actions.min(axis=0).astype(np.float64), actions.max(axis=0).astype(np.float64)
     with contextlib.suppress(TypeError, ValueError):

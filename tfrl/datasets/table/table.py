@@ -49,6 +49,8 @@ class Part:
     row_numbers: np.ndarray | None = None  # As a spreadsheet shows them, from 1.
     parse: Callable[[Cells], np.ndarray] = cells.to_numbers
     notes: Sequence[str] = ()
+    categories: Collection[str] = ()  # The columns whose type says that they are.
+    has_unit_actions: bool = False  # Actions are logged with their bounds at -1 and 1.
 
     def read(self, name: str, convert: Callable[[Cells], T]) -> T:
         found = [column for column in self.columns if column.name == name]
@@ -125,8 +127,17 @@ class Table:
                 raise part.cell_error(name, 0, problem)
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    def text(self, name: str) -> pa.DictionaryArray:
-        return pa.concat_arrays([part.read(name, cells.to_text) for part in self.parts])
+    def text(self, name: str, gaps: Sequence[str] = cells.MISSING_WORDS) -> pa.DictionaryArray:
+        convert = functools.partial(cells.to_text, gaps=gaps)
+        return pa.concat_arrays([part.read(name, convert) for part in self.parts])
+
+    def any_matches(self, name: str, pattern: str) -> bool:
+        """Whether a column is written as text, with `pattern` in one of its cells."""
+        convert = functools.partial(cells.any_matches, pattern=pattern)
+        return any(part.read(name, convert) for part in self.parts)
+
+    def is_category(self, name: str) -> bool:
+        return any(normalize(name) in map(normalize, part.categories) for part in self.parts)
 
     def ids(self, name: str) -> np.ndarray:
         """A column of numbers or text as integers, counted in order of first appearance."""
@@ -169,6 +180,11 @@ class Table:
                 return part.cell_error(name, index, problem)
             index = index - part.rows
         return self.parts[-1].cell_error(name, index, problem)
+
+
+def fits_in_memory(size: float, rows: float) -> bool:
+    """With as much again to spare, for training."""
+    return 2 * (size * _COPIES + rows * _BYTES_A_ROW) <= available_memory()
 
 
 def check_memory(source: object, size: float, rows: float, text: float = 0) -> None:

@@ -8,15 +8,22 @@ from tfrl.datasets.dataset import Dataset, RowError, find_jumps, sum_by_episode
 from tfrl.datasets.metadata import Metadata, column_names, read_metadata
 from tfrl.datasets.names import places_of
 from tfrl.datasets.table.actions import Actions
-from tfrl.datasets.table.episodes import EpisodeEnds, find_episode_ends
+from tfrl.datasets.table.episodes import EpisodeEnds, find_episode_ends, is_one_row_a_decision
 from tfrl.datasets.table.observations import read_observations
-from tfrl.datasets.table.ordering import order_rows
+from tfrl.datasets.table.ordering import file_order, order_rows
 from tfrl.datasets.table.role_columns import RoleColumns
 from tfrl.datasets.table.roles import SPACE_ROLES, Columns, assign_roles
 from tfrl.datasets.table.spaces import LoadOptions
 from tfrl.datasets.table.table import Table
 from tfrl.errors import InputError
 from tfrl.spaces.leaves import map_leaves
+from tfrl.spaces.spaces import Spaces
+
+_FEW_ROWS = 10
+_IF_DECISIONS = (
+    "If each row is a decision by itself, give `max_episode_steps=1`, and otherwise check which "
+    "column is the episode's"
+)
 
 
 def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset:
@@ -30,6 +37,16 @@ def load_table(table: Table, patterns: Columns, options: LoadOptions) -> Dataset
             "observations, actions and rewards out of `columns`, and they are matched by name"
         )
     return _read(table, patterns, None, options)
+
+
+def infer_spaces(table: Table, patterns: Columns, options: LoadOptions) -> Spaces:
+    """The spaces that these rows call for, whatever their order."""
+    metadata = read_metadata({part.source: part.metadata for part in table.parts})
+    roles = assign_roles(table, (_saved_columns(table, metadata) if metadata else {}) | patterns)
+    log = RoleColumns(table, roles, patterns, options)
+    seen = read_observations(log, metadata.observation_space if metadata else None)[0]
+    actions = Actions(log, metadata.action_space if metadata else None).space
+    return Spaces(seen, actions, columns={k: roles[k] for k in ("observations", "actions")})
 
 
 def _read(
@@ -60,7 +77,8 @@ def _saved_columns(table: Table, metadata: Metadata) -> Columns:
 
 
 def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
-    order, has_next = order_rows(log), "next_observations" in log
+    order = file_order(log) if is_one_row_a_decision(log) else order_rows(log)
+    has_next = "next_observations" in log
     final, jumps = log.final[order.rows], None
     space, seen, reached = read_observations(log, metadata.observation_space if metadata else None)
     if has_next:  # What tfrl saved marks every end already.
@@ -69,6 +87,11 @@ def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
     if (stray := final & ~episodes.ends).any():
         raise RowError(log.name("actions"), order.rows[stray.argmax()], "the value is missing")
     kept, following, ends = _pair_rows(episodes, final, has_next)
+    if 2 * len(kept) + _FEW_ROWS < np.count_nonzero(~final) and log.options.has_new_rules:
+        raise InputError(
+            f"only {len(kept):,} of its {len(final):,} rows are followed by another of the same "
+            f"episode, so the others could not be learned from. {_IF_DECISIONS}"
+        )
     rows, next_rows = order.rows[kept], order.rows[following]
     reached_in = rows if has_next else next_rows  # The rows that hold the next observations.
 
@@ -86,7 +109,8 @@ def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
             "no column was read as rewards, so the log serves only for cloning; "
             '`columns="rewards=NAME"` names one'
         )
-    returns = sum_by_episode(np.where(final, 0, rewards[order.rows]), episodes.ends)
+    lasts = episodes.ends if episodes.cuts is None else episodes.ends | episodes.cuts
+    returns = sum_by_episode(np.where(final, 0, rewards[order.rows]), lasts)
     try:
         return Dataset(
             observations=map_leaves(lambda array: array[rows], space, seen),
@@ -101,7 +125,7 @@ def _to_dataset(log: RoleColumns, metadata: Metadata | None) -> Dataset:
             next_action_masks=next_masks,
             action_probabilities=None if chances is None else chances[rows],
             has_rewards="rewards" in log,
-            episode_returns=returns[sum_by_episode(~final, episodes.ends) > 0],
+            episode_returns=returns[sum_by_episode(~final, lasts) > 0],
             columns=log.names(),
             notes=tuple(log.notes),
         )
@@ -116,6 +140,13 @@ def _pair_rows(episodes: EpisodeEnds, final: np.ndarray, has_next: bool) -> tupl
     # A terminal step needs no next observation, so its own stands in. A timed-out one is lost.
     rows = np.flatnonzero(~final & (has_next | ~stops | episodes.terminated))
     if not len(rows):
-        raise InputError("no transitions: no row is followed by another of the same episode")
+        raise InputError(
+            f"no transitions: no row is followed by another of the same episode. {_IF_DECISIONS}"
+        )
     stops_before = (np.cumsum(stops) - stops)[rows]
-    return rows, rows + ~stops[rows], np.r_[np.diff(stops_before) != 0, True]
+    is_last = np.r_[np.diff(stops_before) != 0, True]
+    return (
+        rows,
+        rows + ~stops[rows],
+        is_last if episodes.cuts is None else is_last | episodes.cuts[rows],
+    )

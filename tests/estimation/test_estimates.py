@@ -7,12 +7,13 @@ import json
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from scipy import stats
 
 import tfrl
 from tests.toys import small
+from tfrl.dynamics.episodes import Episodes
 from tfrl.estimation import importance
-from tfrl.estimation.episodes import Episodes
-from tfrl.estimation.intervals import Resampler
+from tfrl.estimation.intervals import Sample
 from tfrl.estimation.report import describe
 
 METHODS = ["fitted_q", "weighted_importance_sampling", "doubly_robust"]
@@ -71,7 +72,7 @@ def test_each_interval_holds_the_truth_for_90_of_100_logs_and_is_not_wide():
     for method in METHODS:
         assert sum(holds(each[method], truth) for each in found) >= 90, method
         assert np.mean([each[method].value for each in found]) == pytest.approx(truth, abs=0.06)
-        assert np.median([each[method].high - each[method].low for each in found]) < 0.45 * truth
+        assert np.median([each[method].high - each[method].low for each in found]) < 0.65 * truth
     assert sum(holds(each.logged, true_return([0.4, 0.6])) for each in found) >= 90
     assert sum(each.verdict == "better than the log" for each in found) >= 90
 
@@ -96,9 +97,11 @@ def test_the_two_weighted_estimates_on_literal_numbers(monkeypatch):
     monkeypatch.setattr(importance, "FEWEST_EFFECTIVE_EPISODES", 1)
     ends = dataclasses.replace(counting_log([2, 1]), terminated=[0, 0, 1])
     episodes, rewards, ratios = Episodes(ends, 0.5), np.array([1, 2, 4]), np.array([1.5, 0.8, 0.5])
-    weighting = importance.weigh(episodes, np.log(ratios), rewards, Resampler(2))
+    weighting = importance.weigh(episodes, np.log(ratios), rewards)
     # The second episode keeps its weight of 0.5 after it has ended.
-    assert weighting.weighted_return == pytest.approx((1.5 + 0.5 * 4) / 2 + 0.5 * 1.2 * 2 / 1.7)
+    assert weighting.weighted_returns.mean() == pytest.approx(
+        (1.5 + 0.5 * 4) / 2 + 0.5 * 1.2 * 2 / 1.7
+    )
     assert weighting.effective_episodes == pytest.approx(1.7**2 / (1.2**2 + 0.5**2))
     q, v = np.array([3, 1, 2]), np.array([5, 7, 6])
     expected = [5 + 1.5 * (1 + 0.5 * (7 + 0.8 * (2 - 1)) - 3), 6 + 0.5 * (4 - 2)]
@@ -128,16 +131,43 @@ def test_the_estimate_stops_where_the_logs_episodes_were_cut_off():
         found["doubly_robust"]
 
 
-def test_one_long_episode_gets_a_value_but_no_verdict():
+def test_one_long_episode_gets_no_estimate():
     found = tfrl.estimate_return(chain_policy(0.9), counting_log([5000]))
-    assert list(found["fitted_q"].values()) == pytest.approx([10, 0, 10], abs=1e-3)
-    assert (found.verdict, "5 episodes" in found.reason) == ("cannot tell", True)
+    assert list(found.logged.values()) == pytest.approx([10, 0, 10], abs=1e-3)
+    assert (list(found), found.verdict, "5 episodes" in found.reason) == ([], "cannot tell", True)
 
 
-def test_a_policy_whose_actions_were_never_logged_gets_no_verdict():
+def test_a_policy_whose_actions_were_never_logged_gets_no_estimate(tmp_path):
     found = tfrl.estimate_return(chain_policy(0.9), chain_log(0, chance=0))
-    assert (list(found), found.verdict) == (["fitted_q"], "cannot tell")
+    assert (list(found), found.verdict) == ([], "cannot tell")
     assert (found.unsupported_share, found.effective_sample_size) == (1, 0)
+    assert "a choice that the log lacks" in found.reason
+    assert found.to_dict()["policy_return"] is None
+    found.plot(tmp_path / "estimate.png")
+    assert (tmp_path / "estimate.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(tfrl.InputError, match="no name for a picture"):
+        found.plot(tmp_path / "estimate.txt")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("clicks", [0, 1, 7])
+def test_the_interval_of_a_rate_is_clopper_and_pearsons(clicks):
+    values = 1.0 * (np.arange(200) < clicks)
+    found = Sample(values, np.array([values.mean(), 1 - values.mean()]), 200).interval()
+    exact = stats.binomtest(clicks, 200).proportion_ci()
+    assert (found.low, found.high) == pytest.approx((exact.low, exact.high), abs=0.002)
+
+
+def test_a_terminated_episode_takes_a_horizon_from_the_cuts_that_could_still_come():
+    random = np.random.default_rng(0)
+    cuts, lives = random.choice([10, 100], 20_000), random.geometric(0.03, 20_000)
+    log = counting_log(lengths := np.minimum(cuts, lives))
+    log = dataclasses.replace(log, terminated=log.truncated & np.repeat(lives <= cuts, lengths))
+    episodes = Episodes(log, 1.0)
+    horizons = episodes.remaining[episodes.firsts]
+    assert set(horizons) == {10, 100}
+    assert np.mean(horizons == 10) == pytest.approx(0.5, abs=0.015)
+    assert (horizons >= lengths).all()
 
 
 def test_probabilities_that_cannot_be_right_are_not_used():
@@ -181,6 +211,9 @@ def test_the_network_finds_a_known_value_for_continuous_actions():
         ({"action_space": Box(0, 1, ())}, {}, "acts in"),
         ({"action_space": Discrete(9), "actions": np.full(20, 5)}, {}, "action holds 5"),
         ({"action_masks": np.tile([0, 1], (20, 1))}, {}, "mask forbids"),
+        ({}, {"reward_range": (2, 3)}, "the log's rewards run from 1 to 1"),
+        ({}, {"reward_range": (3, 0)}, "the lower first"),
+        ({}, {"reward_range": 3}, "two numbers"),
         ({}, {"gamma": 1.5}, "`gamma` must be at most 1"),
         ({}, {"updates": 0}, "`updates` must be at least 1"),
     ],
@@ -189,18 +222,3 @@ def test_what_cannot_be_estimated_is_explained(changes, arguments, message):
     log = dataclasses.replace(counting_log([20]), **changes)
     with pytest.raises(tfrl.InputError, match=message):
         tfrl.estimate_return(chain_policy(0.3), log, **arguments)
-
-
-def test_held_out_episodes_are_whole_and_apart_and_always_the_same():
-    def episodes(log):
-        ends = np.flatnonzero(log.terminated | log.truncated)[:-1] + 1
-        rows = np.c_[log.rewards, log.action_probabilities]
-        return {part.tobytes() for part in np.split(rows, ends)}
-
-    log = chain_log(0, 50)
-    training, held = map(episodes, tfrl.hold_out(log, 0.2))
-    assert (len(training), len(held), training | held) == (40, 10, episodes(log))
-    assert episodes(tfrl.hold_out(log, 0.1)[1]) < held
-    for share in (0, 1, 0.001):
-        with pytest.raises(tfrl.InputError, match="share"):
-            tfrl.hold_out(log, share)

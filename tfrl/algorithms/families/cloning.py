@@ -1,0 +1,28 @@
+"""The actor of agents that learn by the likelihood of logged actions."""
+
+from typing import Annotated, cast
+
+from tfrl.agent.algorithm import Algorithm
+from tfrl.agent.config import ActorSettings
+from tfrl.networks.actor import Actor
+from tfrl.ops import losses
+from tfrl.settings import Option
+
+
+class CloningSettings(ActorSettings):
+    censor_bounds: Annotated[
+        bool, Option("Read a logged amount on its bound as that much or more, clipped.")
+    ] = True
+
+
+def make_cloning_actor(agent: Algorithm) -> Actor:
+    config, codec = cast(CloningSettings, agent.config), agent.spaces.actions
+    actor = Actor(
+        codec.space, action_activation=config.action_activation, **agent.factory.arguments("actor")
+    )
+    actor(agent.example()[0])
+    if config.censor_bounds and codec.mixed:
+        actor.compile(loss=losses.JointLogProbability(codec.mask_width, censored=True))
+    elif config.censor_bounds and codec.amounts:
+        actor.compile(loss=losses.GaussianLogDensity(censored=True))
+    return actor

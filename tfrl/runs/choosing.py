@@ -1,0 +1,67 @@
+"""Using a held-out log to stop training, and to choose between the agent and cloning."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.agent.agent import Agent
+from tfrl.algorithms.bc import BC
+from tfrl.datasets.dataset import Dataset
+from tfrl.dynamics.validation import LogValidation
+
+# Training stops once this many validations in a row are clearly below the best.
+_PATIENCE = 4
+# A validation says little of a policy that spends more of its steps than this outside the log.
+_MOST_STRAYED = 0.1
+_MOST_CLONING_UPDATES = 20_000
+
+Scores = Mapping[str, float]
+
+
+def is_clearly_better(first: Scores, second: Scores, episodes: int) -> bool:
+    """By more than the validation log's own luck, which is about one standard error."""
+    error = math.hypot(first["return_std"], second["return_std"]) / math.sqrt(episodes)
+    return first["strayed"] <= _MOST_STRAYED and first["return"] > second["return"] + error
+
+
+def validations(rows: Sequence[Mapping[str, float]]) -> list[Scores]:
+    """From the rows of a run's metrics."""
+    return [{k[4:]: value for k, value in row.items() if k.startswith("val_")} for row in rows]
+
+
+def has_passed_its_best(scores: Sequence[Scores], episodes: int) -> bool:
+    best = max(scores, key=lambda each: each["return"])
+    latest = scores[-_PATIENCE:]
+    return all(is_clearly_better(best, each, episodes) for each in latest)
+
+
+def choose(
+    candidates: Mapping[str, Agent], validation: Dataset
+) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The first candidate, unless a later one is clearly better; and each one's scores."""
+    chosen, first = next(iter(candidates.items()))
+    gamma, scores = float(first.clock.current("gamma", tf.float64)), {}
+    validate, episodes = (
+        LogValidation(first.spaces, validation, gamma),
+        len(validation.episode_lengths),
+    )
+    for name, agent in candidates.items():
+        scores[name] = validate(agent.policy())
+        if is_clearly_better(scores[name], scores[chosen], episodes):
+            chosen = name
+    return chosen, scores
+
+
+def clone(agent: Agent, log: Dataset, updates: int) -> Agent:
+    """Cloning in the agent's own spaces, so that either can be served in the other's place."""
+    names = "seed", "gamma", "hidden_units", "critic_only", "least_label_count"
+    cloner = BC(**{name: getattr(agent.config, name) for name in names})
+    cloner.build(agent.spaces)
+    cloner.compile(jit_compile="auto" if agent.jit_compile else False)
+    cloner.fit(log, steps=min(updates, _MOST_CLONING_UPDATES), verbose=0)
+    cloner.task = agent.task
+    # It is chosen by comparison with the agent, so it owes something to the same episodes.
+    cloner.trainer.seen = agent.trainer.seen
+    return cloner
