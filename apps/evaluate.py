@@ -1,14 +1,18 @@
 """Score a saved agent in an environment, or estimate its return from logged data.
 
 python -m apps.evaluate --model=PATH_OR_URL --env=ID [--episodes=100] [--video=FILE] [--json]
+python -m apps.evaluate --model=PATH --opponent=OTHER_PATH [--sample]
 python -m apps.evaluate --model=FILE.keras --dataset=PATH [--holdout=0.2] [--gamma=1]
 """
 
+import collections
 import dataclasses
 import json
 import math
 from pathlib import Path
 from typing import Annotated, Any
+
+import pandas as pd
 
 from apps import _flags, _program
 from tfrl.agent.loading import load_agent
@@ -104,7 +108,27 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
         text += f"\n{name}: {scores[name]:.4g}"
     # JSON has no NaN.
     scores = {name: value for name, value in scores.items() if not math.isnan(value)}
-    return {"mean_return": scores["return"], **scores, "episodes": settings.episodes}, text
+    result = {"mean_return": scores["return"], **scores, "episodes": settings.episodes}
+    if "outcome" in played:
+        result["seats"] = by_seat(played)
+        text += "\n" + describe_seats(result["seats"])
+        if not settings.sample and (played.groupby("seat").nunique() == 1).all(axis=None):
+            text += "\nAll games from a seat went alike. With --sample, models vary their moves."
+    return result, text
+
+
+def by_seat(played: pd.DataFrame) -> list[dict[str, int]]:
+    seats = sorted(set(played["seat"].tolist()))
+    counts = collections.Counter(zip(played["seat"], played["outcome"], strict=True))
+    return [
+        {"seat": seat} | {name: counts[seat, value] for name, value in evaluation.OUTCOMES.items()}
+        for seat in seats
+    ]
+
+
+def describe_seats(seats: list[dict[str, int]]) -> str:
+    line = "Seat {seat}: {wins} wins, {draws} draws, {losses} losses"
+    return "\n".join(line.format(**seat) for seat in seats)
 
 
 def estimate(model: str, settings: Settings) -> tuple[dict[str, Any], str]:

@@ -31,12 +31,13 @@ from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info, with_sums
-from tfrl.envs.making import Env, open_for_scoring, spaces_of
+from tfrl.envs.making import Env, central_spaces_of, open_for_scoring, spaces_of
+from tfrl.envs.players.viewpoint import CENTRAL_STATE
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.migrations import agent_files
 from tfrl.networks import backend
-from tfrl.runtime import console, private_apis
+from tfrl.runtime import console, keras_archives, private_apis
 from tfrl.serving import export, litert, onnx_format
 from tfrl.serving.live_policy import Controller, LivePolicy
 from tfrl.spaces.labels import LabelledDiscrete
@@ -163,10 +164,13 @@ class Agent(Algorithm):
         if isinstance(env, EnvConfig):
             with contextlib.closing(open_for_scoring(env, 1)) as bridge:
                 task, described = task.moved_to(env, bridge, task.info_metrics), bridge.spaces
+        hidden = self.config.critic_only
+        if getattr(self.config, "central_critic", False):
+            described, hidden = central_spaces_of(env), (*hidden, CENTRAL_STATE)
         with backend.dtype_policy(self.layers_policy):
             try:
-                self._make_parts(spaces_of(described).with_critic_only(self.config.critic_only))
-                if self.config.critic_only:
+                self._make_parts(spaces_of(described).with_critic_only(hidden))
+                if hidden:
                     require_separate_policy(self)
             except BaseException:
                 self.task = dataclasses.replace(self.task, spaces=None)
@@ -309,7 +313,7 @@ class Agent(Algorithm):
         The agent then acts as that one does. A fresh critic first learns alone, for
         `critic_warmup_steps`. From an agent of the same class, every network is taken.
         """
-        source = other if isinstance(other, Agent) else keras_files.read_agent(other, Agent)
+        source = other if isinstance(other, Agent) else keras_archives.read_agent(other)
         source.require_built()
         transfer.init_from(self, source, self.given_settings)
         self.trainer.inherit(source.trainer)
@@ -347,7 +351,7 @@ class Agent(Algorithm):
         """The episodes that `evaluate` plays, each as a row. Row i is seeded with `seed` + i.
 
         The columns are "return", "length", any "success", and those of `log_info`, by default as
-        in the last `fit`.
+        in the last `fit`. Against an opponent, there are "seat" and "outcome" too.
         """
         metrics = self.task.info_metrics if log_info is None else parse_log_info(log_info)
         policy, env = self.policy(sample), self.task.resolve(x)

@@ -1,9 +1,6 @@
 """An agent in a .keras file: the config that the file holds, and reading it back."""
 
-import os
 import re
-import zipfile
-from pathlib import Path
 from typing import Any, TypeVar
 
 import keras
@@ -14,10 +11,8 @@ from tfrl.errors import InputError
 from tfrl.migrations import agent_files
 from tfrl.migrations.settings import with_former_values
 from tfrl.networks import backend
-from tfrl.runtime import json_text
 
 FORMAT_VERSION = 3
-_LARGEST_CONFIG = 2**28
 
 _Agent = TypeVar("_Agent", bound=Algorithm)
 
@@ -46,30 +41,6 @@ def from_config(kind: type[_Agent], config: dict[str, Any]) -> _Agent:
     agent.clock.starts = dict(config.get("schedule_starts", {}))
     agent.task = Task.from_dict(agent_files.current_task(config.get("environment", {})))
     return agent
-
-
-def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What the file says of its model. Nothing that it names is run."""
-    if not Path(path).is_file():
-        raise InputError(f"{path} is not a file. Expected a .keras agent.")
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open("config.json") as entry:
-            return dict(json_text.parse(entry.read(_LARGEST_CONFIG)))
-    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError, RuntimeError) as error:
-        raise InputError(f"{path} is cut short, damaged, or no .keras file: {error}") from error
-
-
-def read_agent(path: str | os.PathLike[str], base: type[_Agent]) -> _Agent:
-    read_config(path)
-    try:
-        model = keras.saving.load_model(Path(path).absolute())
-    # A damaged file raises almost any type, depending on which part is read first.
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0].partition(" Full object config")[0][:400]
-        raise InputError(f"Cannot load {path} as a .keras agent: {cause}") from error
-    if not isinstance(model, base):
-        raise InputError(f"{path} holds a {type(model).__name__}, which is no tfrl agent.")
-    return model
 
 
 def _load_parts(config: dict[str, Any]) -> dict[str, keras.Model]:

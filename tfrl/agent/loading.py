@@ -7,10 +7,11 @@ from typing import Any
 
 import keras
 
-from tfrl.agent import keras_files, optimizers, transfer
+from tfrl.agent import optimizers, transfer
 from tfrl.agent.agent import Agent
 from tfrl.agent.registry import agent_class
 from tfrl.errors import InputError
+from tfrl.runtime import keras_archives
 
 
 def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
@@ -21,7 +22,7 @@ def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
             environment and wrappers when `fit` or `evaluate` is given their id.
     """
     import_algorithm(path, trust)
-    agent = keras_files.read_agent(path, Agent)
+    agent = keras_archives.read_agent(path)
     agent.require_built()
     agent.task = dataclasses.replace(agent.task, trusted=trust)
     return agent
@@ -29,7 +30,7 @@ def load_agent(path: str | os.PathLike[str], trust: bool = False) -> Agent:
 
 def import_algorithm(path: str | os.PathLike[str], trust: bool) -> None:
     """Make sure that Keras knows the class of an agent whose algorithm is not tfrl's own."""
-    stored = keras_files.read_config(path)
+    stored = keras_archives.read_config(path)
     is_agent = isinstance(stored.get("config"), dict) and "format_version" in stored["config"]
     if not is_agent or keras.saving.get_registered_object(str(stored.get("registered_name"))):
         return

@@ -29,6 +29,7 @@ _OF_A_POLICY = (
 _OF_THE_REST = (
     *("critic_units", "critics", "critic_head", "value_network", "dueling", "normalize_rewards"),
     *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation", "atoms"),
+    "central_critic",
 )
 _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
 

@@ -52,6 +52,10 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
             "Stop learning from a rollout once a minibatch's KL passes 1.5 times this.", above=0
         ),
     ] = 0.04
+    central_critic: Annotated[
+        bool,
+        Option("In a PettingZoo game, the critic also sees its state, or else every observation."),
+    ] = False
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:

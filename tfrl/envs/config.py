@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import numbers
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,10 @@ from tfrl.envs import ids, running_statistics, wrappers
 from tfrl.envs.compiled.tensor_env import GymnasiumView, TensorEnv
 from tfrl.envs.layers import action_space_of, layers
 from tfrl.envs.padding import PadSequences
+from tfrl.envs.players import supersuit
+from tfrl.envs.players.games import games_of, is_game
+from tfrl.envs.players.pgx_games import PgxGame
+from tfrl.envs.players.seats import Seat
 from tfrl.envs.python import atari, pools
 from tfrl.envs.stacking import FrameStack
 from tfrl.envs.wrappers import Wrapper
@@ -39,8 +44,8 @@ class EnvConfig:
     """How to make an environment, for when an id or a factory alone does not say enough.
 
     Attributes:
-        env: An id, `module:Id-v0`, `module:Class`, a function that makes an environment, or a
-            `TensorEnv`.
+        env: An id, `module:Id-v0`, `module:Class`, a function that makes an environment or a
+            PettingZoo game, or a `TensorEnv`.
         kwargs: Arguments for the environment.
         max_episode_steps: A time limit in place of the environment's own, inside the wrappers.
         vectorization: Where copies run: "sync" in this process, "split" between this process and
@@ -53,6 +58,9 @@ class EnvConfig:
         training_wrappers: More wrappers, which validation and scoring leave out.
         env_workers: How many processes share the copies, under "split", "async" and "ray".
         address: The Ray cluster to join, as HOST:PORT or "auto". By default a local one starts.
+        opponent: Who plays the other side of a PettingZoo or Pgx game: "self", "random", an agent,
+            a model's path, or a function from an observation to an action. "team" says that there
+            is no other side.
     """
 
     env: Nested
@@ -67,6 +75,7 @@ class EnvConfig:
     training_wrappers: Sequence[Wrapper] = ()
     env_workers: int | None = None
     address: str | None = None
+    opponent: Any = None
 
     def __post_init__(self) -> None:
         if self.vectorization not in VECTORIZATIONS:
@@ -88,6 +97,11 @@ class EnvConfig:
             _require_count("env_workers", self.env_workers, 10_000)
             if self.vectorization in ("sync", "envpool"):
                 raise InputError("`env_workers` needs a `vectorization` of split, async or ray.")
+        if not (isinstance(self.opponent, str | os.PathLike | None) or callable(self.opponent)):
+            raise InputError(
+                '`opponent` is "self", "random", "team", an agent, a path or a function, '
+                f"not a {type(self.opponent).__name__}."
+            )
         if self.address and self.vectorization != "ray":
             raise InputError('`address` goes with `vectorization="ray"`.')
         if self.vectorization == "envpool" and (self.wrappers or self.training_wrappers):
@@ -101,6 +115,16 @@ class EnvConfig:
         """Whether `wrappers` was given. If not, an agent adds those that it was trained with."""
         return not isinstance(self.wrappers, _Unstated)
 
+    def refuse_for_players(self) -> None:
+        """Raise for what is done to one environment, and would not reach a game's other players."""
+        plain = EnvConfig(None)
+        for name in ("wrappers", "training_wrappers", "frame_stack", "max_items", "vectorization"):
+            if getattr(self, name) != getattr(plain, name):
+                raise InputError(
+                    f"A game of several players takes no `{name}`. For PettingZoo's, SuperSuit has "
+                    "wrappers, frame stacks and processes, for the function that makes the game."
+                )
+
     def make(self, **more_kwargs: Any) -> Any:
         """One copy, without the `training_wrappers`."""
         return self.wrap(self.bare(**more_kwargs))
@@ -110,7 +134,21 @@ class EnvConfig:
         return TimeLimit(env, time_limit) if time_limit else env
 
     def bare(self, **more_kwargs: Any) -> object:
-        """One copy with its time limit and no wrapper, or else the `TensorEnv` or `VectorEnv`."""
+        """One copy with its time limit and no wrapper, or a `TensorEnv`, `VectorEnv` or game."""
+        if self.opponent is not None and str(self.env).startswith("pgx/"):
+            return PgxGame(self.env, {**self.kwargs, **more_kwargs})
+        if is_game(made := self._made(more_kwargs)):
+            return made
+        if self.opponent is not None:
+            if isinstance(made, gymnasium.Env) and made is not self.env:
+                made.close()
+            raise InputError(
+                "`opponent` is for a Pgx id or a PettingZoo game in this process, and not for a "
+                f"{type(getattr(made, 'unwrapped', made)).__name__}."
+            )
+        return supersuit.PlayerRows(made) if supersuit.is_supersuit(made) else made
+
+    def _made(self, more_kwargs: Mapping[str, Any]) -> object:
         env, kwargs, limit = self.env, {**self.kwargs, **more_kwargs}, self.max_episode_steps
         if self.vectorization == "envpool" and not ids.is_gymnasiums_own(env):
             return pools.single(env, self.pool_settings() | more_kwargs)
@@ -135,6 +173,9 @@ class EnvConfig:
 
         The first copy's wrappers are checked for running statistics, on behalf of all the copies.
         """
+        if is_game(bare):
+            self.refuse_for_players()
+            return Seat.against_random(games_of(bare)[0], self.max_episode_steps)
         extra = self.training_wrappers if training else ()
         if isinstance(bare, VectorEnv):
             if self.wrappers or extra:

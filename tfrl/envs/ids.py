@@ -12,6 +12,7 @@ from tfrl.errors import InputError
 from tfrl.runtime import extras
 
 JAX_SUITES = ("gymnax/", "pgx/")
+_PETTINGZOO = "pettingzoo/"
 # By an id's prefix: the module whose import registers it, and the extra that installs that module.
 _REGISTRARS = {
     "ALE/": ("ale_py", "atari"),
@@ -38,7 +39,7 @@ def is_gymnasiums_own(env: object) -> bool:
 
 def is_stock(env: object) -> bool:
     """Whether `env` is the id of a known simulator, of which any number of copies can be open."""
-    known = ("tfrl/", *JAX_SUITES, *_REGISTRARS)
+    known = ("tfrl/", _PETTINGZOO, *JAX_SUITES, *_REGISTRARS)
     return is_gymnasiums_own(env) or (isinstance(env, str) and env.startswith(known))
 
 
@@ -71,10 +72,12 @@ def attribute(env: str) -> object | None:
 
 
 def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | None) -> object:
-    """A Gymnasium environment, or for a JAX suite's id a `TensorEnv`."""
+    """A Gymnasium environment, a PettingZoo game, or for a JAX suite's id a `TensorEnv`."""
     name = env if isinstance(env, str) else env.id
     if name.startswith(JAX_SUITES) and name not in gymnasium.registry:
         return jax_suites.make(name, kwargs, time_limit)
+    if name.startswith(_PETTINGZOO):
+        return _pettingzoo_game(name, kwargs)
     for prefix, (module, extra) in _REGISTRARS.items():
         if name.startswith(prefix) and name not in gymnasium.registry:
             extras.require(module, extra, name)
@@ -88,6 +91,18 @@ def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | Non
         # Gymnasium repeats a TypeError with the arguments, which may hold a password.
         cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
         raise explain(f"Cannot make {name}", name, cause) from cause
+
+
+def _pettingzoo_game(name: str, kwargs: Mapping[str, object]) -> object:
+    pettingzoo = extras.require("pettingzoo", "pettingzoo", name)
+    from pettingzoo.env_registry.exceptions import PettingZooRegistryError
+
+    if (registered := name.removeprefix(_PETTINGZOO)).startswith("mpe/"):
+        extras.require("mpe2", "pettingzoo", name)  # It registers its games as it is imported.
+    try:
+        return pettingzoo.make("aec", registered, **kwargs)
+    except (PettingZooRegistryError, AssertionError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot make {name}: {error}") from error
 
 
 def _hint(name: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any, TypeGuard, cast
 import gymnasium
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict
 from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
@@ -18,6 +19,9 @@ from tfrl.envs.compiled.simulator import ScoringBridge, Simulator
 from tfrl.envs.compiled.tensor_env import StackedEnv, TensorEnv
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.config import EnvConfig
+from tfrl.envs.players import opening, supersuit
+from tfrl.envs.players.games import games_of, is_game
+from tfrl.envs.players.viewpoint import CENTRAL_STATE
 from tfrl.envs.python import atari, pools
 from tfrl.envs.python.bridge import Bridge, CopyBridge
 from tfrl.envs.python.copies import Copies, EnvInterface, Maker, Runner, make_copies
@@ -31,14 +35,23 @@ Env = str | EnvConfig | gymnasium.Env | VectorEnv | TensorEnv | Callable[[], Any
 
 
 def is_live(env: object) -> TypeGuard[gymnasium.Env | VectorEnv]:
-    """Whether `env` is an object of the user's, which they may step or reset between uses."""
-    return isinstance(env, gymnasium.Env | VectorEnv)
+    """Whether `env` is a Gymnasium object of the user's, which they may use between calls."""
+    is_vector = isinstance(env, VectorEnv) or supersuit.is_supersuit(env)
+    return isinstance(env, gymnasium.Env) or (is_vector and not is_game(env))
+
+
+def users_object(env: object) -> object | None:
+    """The environment or game that `env` steps, if that is the user's own, and no copy."""
+    if is_live(env):
+        return env
+    game = env.env if isinstance(env, EnvConfig) else env
+    return game if is_game(game) else None
 
 
 def as_config(env: Env) -> EnvConfig:
     if isinstance(env, EnvConfig):
         return env
-    if isinstance(env, str | TensorEnv) or callable(env):
+    if isinstance(env, str | TensorEnv) or callable(env) or is_game(env):
         return EnvConfig(env)
     raise InputError(
         "Expected a Gymnasium id, an environment or a function that makes one, "
@@ -58,12 +71,25 @@ def spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
         return bridge.spaces
 
 
+def central_spaces_of(env: Env | Spaces | tuple[Space, Space]) -> Spaces:
+    """As `spaces_of`, with the game's state among the observation's keys."""
+    if not isinstance(env, Spaces | tuple):
+        with contextlib.closing(cast(Bridge, open_for_training(env, 1, 0, central=True))) as bridge:
+            return bridge.spaces
+    seen = (spaces := spaces_of(env)).observation
+    if not (isinstance(seen, Dict) and CENTRAL_STATE in seen.spaces):
+        raise InputError("`central_critic` must be built for a PettingZoo game, to see its state.")
+    return spaces
+
+
 def open_bridge(env: Env, num_envs: int) -> Bridge:
     """Copies of an environment as scoring sees it, which reset as their episodes end."""
     if is_live(env):
         return _open_live(atari.as_scored(env), None)
     config = as_config(env)
-    return _open_copies(config, config.bare(), num_envs, None, training=False)
+    if is_game(bare := config.bare()):
+        return opening.open_seats(config, bare, num_envs, for_score=False)
+    return _open_copies(config, bare, num_envs, None, training=False)
 
 
 def open_for_scoring(env: Env, num_envs: int) -> Bridge:
@@ -73,26 +99,33 @@ def open_for_scoring(env: Env, num_envs: int) -> Bridge:
     if is_live(env):
         return open_bridge(env, num_envs)
     config = dataclasses.replace(as_config(env), twin=False)
-    bare = config.bare()
+    if is_game(bare := config.bare()):
+        return opening.open_seats(config, bare, num_envs, for_score=True)
     if compiled := _compiled(config, bare, training=False):
         return ScoringBridge(compiled, num_envs)
     return _open_copies(config, bare, num_envs, None, training=False)
 
 
 def open_for_training(
-    env: Env, num_envs: int, seed: int, whole_episodes_of: int | None = None
+    env: Env, num_envs: int, seed: int, whole_episodes_of: int | None = None, central: bool = False
 ) -> Bridge | Simulator:
     """The fastest form of `env` that its settings allow.
 
     An agent that learns from whole episodes gives their limit as `whole_episodes_of`. Under "sync"
-    it gets one copy, since copies that finish early would be stepped for nothing.
+    it gets one copy, since copies that finish early would be stepped for nothing. With `central`,
+    a game's players also observe its state.
     """
+    if central:
+        if is_live(env) or not is_game(bare := (config := as_config(env)).bare()):
+            raise InputError("`central_critic` needs a PettingZoo game that runs in this process.")
+        return opening.open_to_learn(config, bare, num_envs, whole_episodes_of, central)
     if is_live(env):
         return _open_live(env, whole_episodes_of)
     config = as_config(env)
     if config.vectorization == "envpool":
         return _open_envpool(config, num_envs, seed)
-    bare = config.bare()
+    if is_game(bare := config.bare()):
+        return opening.open_to_learn(config, bare, num_envs, whole_episodes_of, central)
     if compiled := _compiled(config, bare, training=True):
         return Simulator(compiled, num_envs, whole_episodes_of)
     count = 1 if whole_episodes_of and config.vectorization == "sync" else num_envs
@@ -101,10 +134,13 @@ def open_for_training(
 
 def compiled_form(env: Env, training: bool = False) -> TensorEnv | None:
     """`env` in TensorFlow: itself, or a twin where its settings allow one."""
-    if is_live(env):
+    if users_object(env) is not None:
         return None
     config = as_config(env)
-    bare = config.bare()
+    if is_game(bare := config.bare()):
+        for game in games_of(bare):
+            game.close()
+        return opening.compiled_match(config, bare) if training else None
     compiled = _compiled(config, bare, training)
     if not compiled and is_live(bare):
         bare.close()
@@ -130,6 +166,8 @@ def _compiled(config: EnvConfig, bare: object, training: bool) -> TensorEnv | No
 
 
 def _open_live(env: gymnasium.Env | VectorEnv, time_limit: int | None) -> Bridge:
+    if supersuit.is_supersuit(env):
+        env = supersuit.PlayerRows(env)
     if isinstance(env, VectorEnv):
         return VectorBridge(env, owned=False)
     running_statistics.refuse(env)

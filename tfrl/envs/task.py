@@ -19,6 +19,7 @@ from tfrl.envs.info import InfoMetrics
 from tfrl.envs.layers import NEUTRAL
 from tfrl.envs.making import Env, as_config, is_live
 from tfrl.envs.padding import padded_object
+from tfrl.envs.players.seats import NAMED_OPPONENTS, UNNAMED
 from tfrl.envs.python.bridge import Bridge
 from tfrl.errors import InputError
 from tfrl.spaces.spaces import Spaces
@@ -160,6 +161,7 @@ class Task:
             "training_wrappers": list(map(trust.shareable_name, env.training_wrappers)),
             "needed_wrappers": list(self.needed_wrappers),
             "frame_stack": int(env.frame_stack),
+            "opponent": _shareable_opponent(env.opponent),
             "has_own_bounds": self.has_own_bounds,
             "log_info": info.as_log_info(self.info_metrics),
         }
@@ -174,7 +176,7 @@ class Task:
         kept = ("env_kwargs", "max_episode_steps", "wrappers", "training_wrappers", "frame_stack")
         return {
             "env": stored["env"] and _without_module(stored["env"]),
-            **{key: stored[key] for key in (*kept, "needed_wrappers")},
+            **{key: stored[key] for key in (*kept, "needed_wrappers", "opponent")},
             "text_or_array_arguments": digest if unshown else None,
         }
 
@@ -191,6 +193,7 @@ class Task:
             "envpool" if stored["vectorization"] == "envpool" else "sync",
             stored["twin"],
             frame_stack=stored["frame_stack"],
+            opponent=_shareable_opponent(stored["opponent"]),
             **{key: stored[key] for key in ("wrappers", "training_wrappers") if stored[key]},
         )
         return cls(
@@ -209,6 +212,11 @@ def states_wrappers(env: Env) -> bool:
     return isinstance(env, EnvConfig) and env.states_wrappers
 
 
+def _shareable_opponent(opponent: object) -> object:
+    """A path may be private, and a file alone may not choose a model or a function to run."""
+    return opponent if opponent is None or opponent in NAMED_OPPONENTS else UNNAMED
+
+
 def _class_name(wrapper: str) -> str:
     return re.split("[.:]", wrapper.partition("(")[0])[-1].strip()
 
@@ -221,7 +229,10 @@ def _is_neutral(name: str) -> bool:
 def _described(env: gymnasium.Env | VectorEnv) -> EnvConfig:
     """The id and the arguments of an environment from `gymnasium.make` or `make_vec`, if it is."""
     inner = env.unwrapped
-    spec, is_of_copies = inner.spec, isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+    spec, is_of_copies = (
+        getattr(inner, "spec", None),
+        isinstance(inner, SyncVectorEnv | AsyncVectorEnv),
+    )
     # A vector that is not made of copies takes other arguments than a single environment.
     is_known = is_of_copies or not isinstance(env, VectorEnv)
     if not (is_known and spec and spec.id in gymnasium.registry):

@@ -21,7 +21,7 @@ def current_task(stored: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **{"env": None, "env_kwargs": {}, "withheld": [], "max_episode_steps": None},
         **{"vectorization": "sync", "twin": True, "frame_stack": 1, "log_info": []},
-        **{"wrappers": [], "training_wrappers": [], "needed_wrappers": []},
+        **{"wrappers": [], "training_wrappers": [], "needed_wrappers": [], "opponent": None},
         "has_own_bounds": stored.get("env") is not None,
         **stored,
     }

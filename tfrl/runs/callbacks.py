@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tfrl.runtime import console
 from tfrl.training.checkpoint_file import Checkpoint
 from tfrl.training.checkpoints import Resume
 
-_SHOWN = ("return", "val_return", "critic_loss")
+_SHOWN = ("return", "val_return", "val_rating", "critic_loss")
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -83,8 +84,8 @@ class EpochRecorder(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_return" in logs:
             cost_limits = self.model.cost_limits
-            earlier = (limits.merit(row, cost_limits) for row in self.rows if "val_return" in row)
-            self.latest_is_best = all(limits.merit(logs, cost_limits) >= each for each in earlier)
+            earlier = (_merit(row, cost_limits, -1) for row in self.rows if "val_return" in row)
+            self.latest_is_best = all(_merit(logs, cost_limits, 1) >= each for each in earlier)
             if self.latest_is_best:
                 self._best.keep()
             self._best.save_if_due()
@@ -94,6 +95,19 @@ class EpochRecorder(keras.callbacks.Callback):
         seconds = round(time.perf_counter() - self._started, 3)
         self.rows.append({"epoch": epoch, **logs, "seconds": seconds})
         self._folder.write_metrics(self.rows)
+
+
+def _merit(
+    logs: Mapping[str, float], cost_limits: limits.Limits, doubt: int
+) -> tuple[float, float]:
+    """A rating counts in place of the return, at the upper or lower end of its interval.
+
+    So a later agent, which has met more opponents, is kept unless it is plainly worse.
+    """
+    keeping, value = limits.merit(logs, cost_limits)
+    if "val_rating" in logs:
+        value = logs["val_rating"] + doubt * logs["val_rating_margin"]
+    return keeping, value
 
 
 class TensorBoardBySteps(keras.callbacks.TensorBoard):

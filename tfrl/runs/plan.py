@@ -17,6 +17,7 @@ from tfrl.algorithms.families.offline import OfflineAgent
 from tfrl.batches.specs import ReplaySettings
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import parse_log_info
+from tfrl.envs.players.seats import NAMED_OPPONENTS
 from tfrl.errors import InputError
 from tfrl.runs import limits
 from tfrl.runs.recorded import recorded_flags, recorded_task
@@ -141,6 +142,8 @@ def among(flags: Mapping[str, Any], group: type[Config]) -> dict[str, Any]:
 
 def anchored(flag: str, value: Any) -> Any:
     """A path made absolute, since a worker or a resume may have another working directory."""
+    if flag == "opponent" and value and value not in NAMED_OPPONENTS and Path(value).exists():
+        return str(Path(value).absolute())
     if flag not in PATHS or not value or not isinstance(value, str):
         return value
     path = Path(os.path.expanduser(value))  # noqa: PTH111, as Path's raises for a name like ~log.
@@ -180,7 +183,7 @@ def _check_source(algo: str, kind: type[Agent], run: Mapping[str, Any], mixes: b
     if run.get("env_attrs") and (run.get("series") or run.get("offline")):
         raise InputError("`env_attrs` is for training in an environment, and this run does not.")
     if run.get("series") or (run.get("offline") and not run.get("env")):
-        for name in ("wrappers", "training_wrappers", "log_info", "max_items"):
+        for name in ("wrappers", "training_wrappers", "log_info", "max_items", "opponent"):
             if run.get(name):
                 raise InputError(f"`{name}` is for an environment, so it needs `env`.")
         if run.get("frame_stack", 1) != 1:

@@ -10,7 +10,7 @@ from tfrl.agent.loading import load_agent
 from tfrl.errors import InputError
 from tfrl.serving import contract
 from tfrl.serving.live_policy import LivePolicy
-from tfrl.serving.remote_policy import RemotePolicy
+from tfrl.serving.remote_policy import RemotePolicy, is_url
 from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Policy
 
@@ -18,7 +18,7 @@ from tfrl.serving.signatures import DEFAULT_SIGNATURE, Policy
 def open_policy(model: str, sample: bool) -> Policy:
     """`model` is a .keras file, a SavedModel or a folder of its versions, or a server's URL."""
     signature = "sample" if sample else DEFAULT_SIGNATURE
-    if model.lower().startswith(("http://", "https://")):
+    if is_url(model):
         return RemotePolicy(model, signature)
     if Path(model).is_file() or model.endswith(".keras"):
         return load_agent(model).policy(sample)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tfrl.agent import keras_files
 from tfrl.agent.loading import import_algorithm
 from tfrl.envs import trust
 from tfrl.envs.config import EnvConfig
@@ -19,7 +18,7 @@ from tfrl.errors import InputError, argument
 from tfrl.migrations.agent_files import current_task
 from tfrl.runs.settings import EnvSettings
 from tfrl.runs.trust import require_trusted
-from tfrl.runtime import json_text
+from tfrl.runtime import json_text, keras_archives
 from tfrl.serving.export import DESCRIPTION_FILE
 from tfrl.serving.versions import version_folders
 from tfrl.spaces.spaces import Spaces
@@ -32,7 +31,7 @@ def recorded_task(model: str, trusted: bool) -> Task:
     path = Path(model)
     if path.is_file():
         import_algorithm(path, trusted)
-        stored = keras_files.read_config(path)
+        stored = keras_archives.read_config(path)
         description: Any = stored.get("config")
         spaces = stored.get("build_config")
     else:
@@ -63,6 +62,7 @@ def recorded_flags(task: Task, given: Mapping[str, Any], training: bool = False)
             "env": env.env,
             "env_kwargs": {k: v for k, v in env.kwargs.items() if k not in own_arguments},
             "training_wrappers": training and ",".join(map(name_of, env.training_wrappers)),
+            "opponent": env.opponent,
             "max_episode_steps": env.max_episode_steps,
             "vectorization": env.vectorization == "envpool" and "envpool",
             "log_info": ",".join(as_log_info(task.info_metrics)),

@@ -65,6 +65,10 @@ class EnvSettings(Config):
     vectorization: Annotated[
         str, Option("Where copies of the environment run.", choices=VECTORIZATIONS)
     ] = "sync"
+    opponent: Annotated[
+        str | None,
+        Option("The other side of a game: self, random, team, a model's path or module:function."),
+    ] = None
     log_info: Annotated[
         str | None,
         Option("Keys of info to sum over each episode and report: cost,cost:max,gap:last,..."),
@@ -77,8 +81,9 @@ class EnvSettings(Config):
     def env_config(self, **more: Any) -> EnvConfig:
         if not self.env:
             raise InputError('`env` is needed, for example `env="CartPole-v1"`.')
-        seen = {"wrappers": self.wrappers or (), "frame_stack": self.frame_stack}
-        more = {"vectorization": self.vectorization, "max_items": self.max_items, **seen, **more}
+        seen: dict[str, Any] = {"wrappers": self.wrappers or (), "frame_stack": self.frame_stack}
+        seen |= {"max_items": self.max_items, "opponent": self.opponent}
+        more = {"vectorization": self.vectorization, **seen, **more}
         return EnvConfig(self.env, self.env_kwargs or {}, self.max_episode_steps, **more)
 
 

@@ -95,11 +95,12 @@ def resume(
             "The rest comes from the run folder."
         )
     plan = folder.read_plan()
+    flags = {name: anchored(name, value) for name, value in flags.items()}
     require_agreement(folder.path, plan.flags, flags)
     for name in _MOVABLE:
         if name in flags and not plan.flags[name]:
             raise InputError(f"This run has no `{name}`, and cannot be given one now.")
-    plan = plan.with_flags(**{name: anchored(name, value) for name, value in flags.items()})
+    plan = plan.with_flags(**flags)
     with folder.held():
         done = max((int(row["steps"]) for row in folder.read_metrics()), default=0)
         if steps is not None and steps != plan.run.steps:

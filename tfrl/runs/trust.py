@@ -6,10 +6,11 @@ from typing import Any
 
 from tfrl.envs import trust, wrappers
 from tfrl.envs.config import EnvConfig
+from tfrl.envs.players.seats import NAMED_OPPONENTS, UNNAMED
 from tfrl.errors import InputError
 
 # The flags that can lead to code, which a user may repeat in place of giving `trust`.
-CODE_FLAGS = ("algo", "env", "env_kwargs", "wrappers", "training_wrappers")
+CODE_FLAGS = ("algo", "env", "env_kwargs", "wrappers", "training_wrappers", "opponent")
 
 
 def untrusted_parts(recorded: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -17,10 +18,12 @@ def untrusted_parts(recorded: Mapping[str, Any]) -> dict[str, list[str]]:
     # Whether an argument is harmless depends on whose environment takes it.
     kind = "envpool" if recorded.get("vectorization") == "envpool" else "sync"
     env = EnvConfig(recorded.get("env"), recorded.get("env_kwargs") or {}, vectorization=kind)
+    opponent = recorded.get("opponent")
     found = {
         "algo": [recorded["algo"]] if ":" in recorded.get("algo", "") else [],
         "env": [env.env] if env.env and not trust.is_stock(env) else [],
         "env_kwargs": trust.private_arguments(env),
+        "opponent": [opponent] if opponent not in (None, UNNAMED, *NAMED_OPPONENTS) else [],
         "address": [recorded["address"]] if recorded.get("address") else [],
         "wrappers": trust.foreign_wrappers(_value(recorded, "wrappers")),
         "training_wrappers": trust.foreign_wrappers(_value(recorded, "training_wrappers")),

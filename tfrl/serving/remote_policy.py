@@ -27,6 +27,10 @@ _TIMEOUT = urllib3.Timeout(connect=5, read=60)
 _RETRIES = urllib3.Retry(total=1, allowed_methods=None, redirect=False)
 
 
+def is_url(place: str) -> bool:
+    return place.lower().startswith(("http://", "https://"))
+
+
 class RemotePolicy:
     """One signature of a served model, at a URL like `http://127.0.0.1:8501/v1/models/NAME`.
 

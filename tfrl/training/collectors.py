@@ -1,5 +1,6 @@
 """Acting in environments to make rollouts: inside the graph, or from Python over the bridge."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tfrl.batches.experience import Decision, Experience, experience_specs
 from tfrl.envs import checks
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.info import InfoMetrics, InfoTracker, with_keys
+from tfrl.envs.players.pgx_games import Match
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError
 from tfrl.ops import noise
@@ -73,6 +75,7 @@ class GraphCollector:
     ) -> None:
         self._learner, self._simulator, self._steps, self._quota = learner, simulator, steps, quota
         self._keys = keys = learner.batch_spec().info
+        self._has_network = isinstance(env := simulator.env, Match) and env.opponent is not None
         simulator.require_info(f"{type(learner).__name__} learns from", keys)
         self.specs = experience_specs(learner.spaces, simulator.num_envs, extras_of(learner), keys)
         self._carried = tf.nest.map_structure(
@@ -118,7 +121,9 @@ class GraphCollector:
             world, seen, memory = carried
             decision = learner.explore(seen, memory, noise.split(policy_seed, rows))
             action = learner.spaces.actions.to_env(decision.action)
-            world, outcome = control.fused(lambda: self._simulator.step(world, action, env_seed))
+            step = functools.partial(self._simulator.step, world, action, env_seed)
+            # An opponent's network may suffer by XLA as the agent's own does.
+            world, outcome = step() if self._has_network else control.fused(step)
             taken = _experience(seen, decision, outcome, self._keys)
             if self.info:
                 counted = taken.ended & (ends < quota) if quota else taken.ended

@@ -7,7 +7,7 @@ import gymnasium
 import keras
 
 from tfrl.envs.config import EnvConfig
-from tfrl.envs.making import is_live
+from tfrl.envs.making import users_object
 from tfrl.networks.layers import named_layers
 from tfrl.runtime.snapshots import Snapshot
 from tfrl.training.learner import Learner
@@ -22,8 +22,9 @@ _PROGRESS = {"built", "stop_training", "stop_evaluating", "stop_predicting"}
 
 def snapshot_of(source: object, ignoring: Sequence[object] = ()) -> Snapshot:
     """Of all that opening `source` reads. Edits to a live environment take effect unaided."""
-    if is_live(source):
-        return Snapshot(id(source))
+    if (own := users_object(source)) is not None:
+        others = vars(source) | {"env": None} if isinstance(source, EnvConfig) else {}
+        return Snapshot(id(own), *(value for value in others.values() if value))
     if not isinstance(source, EnvConfig):
         return Snapshot(source, ignoring=ignoring)
     fields = vars(source) | {"kwargs": tuple(sorted(source.kwargs.items()))}

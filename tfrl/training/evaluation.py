@@ -4,6 +4,7 @@ import contextlib
 import numbers
 import warnings
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,15 @@ import pandas as pd
 from tfrl.envs.compiled.twins import TWINS
 from tfrl.envs.info import SUCCESS, SUCCESS_COLUMN, InfoMetrics, InfoTracker
 from tfrl.envs.making import Env, EnvConfig, open_for_scoring
+from tfrl.envs.players.opening import SeatBridge
+from tfrl.envs.players.seats import TEAM
 from tfrl.envs.python.bridge import Bridge, StepResult
 from tfrl.errors import InputError, TfrlError
 from tfrl.serving.signatures import Policy
 from tfrl.spaces.leaves import Nested, choices_of
 from tfrl.spaces.masks import choice_places
 from tfrl.spaces.spaces import MASK, Observation
+from tfrl.training.opponents import fill_table
 
 SCORING_SEED = 10_000
 # Far from the scoring seeds, so that no episode both picks a checkpoint and scores it.
@@ -27,6 +31,7 @@ MOST_ENVS = 25
 # Classic control tasks take little memory and step faster than a policy call, so more run at once.
 _MOST_SMALL_ENVS = 128
 _MOST_ATTEMPTS = 5
+OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}
 
 
 def warn_of_ignored_mask() -> None:
@@ -73,6 +78,8 @@ class Player:
                 f"The policy takes {wanted}, but the environment gives {given}. Check that "
                 "`wrappers`, `frame_stack` and `max_items` are those that it was trained with."
             )
+        if isinstance(bridge, SeatBridge):
+            fill_table(bridge.table, policy, bridge.table.asked, sample="seed" in policy.inputs)
         self._names = list(wanted)
         self._random = np.random.default_rng(seed)
         self._state: dict[str, np.ndarray] = {}
@@ -146,6 +153,8 @@ def play(
     returns, lengths = np.zeros(episodes + width), np.zeros(episodes + width, np.int64)
     of_info = np.zeros((episodes + width, len(info_metrics)))
     longest = bridge.time_limit or LONGEST_EPISODE
+    is_opposed = isinstance(bridge, SeatBridge) and bridge.table.asked != TEAM
+    results: list[tuple[int, int]] = []
 
     def play_round(first: int, running: np.ndarray) -> np.ndarray:
         """Returns the rows whose episodes were lost with their worker."""
@@ -179,13 +188,20 @@ def play(
                 break
         else:
             raise TfrlError(f"A worker was lost {_MOST_ATTEMPTS} times in one episode of a score.")
+        if is_opposed:
+            results += [seat.result for seat in cast(SeatBridge, bridge).seats]
     tracker.warn_of_missing_keys()
     columns = {"return": returns, "length": lengths} | tracker.columns(of_info)
+    if results:
+        columns["seat"], columns["outcome"] = np.transpose(results)
     return pd.DataFrame({name: column[:episodes] for name, column in columns.items()})
 
 
 def summarize(episodes: pd.DataFrame) -> dict[str, float]:
     """The mean of each column over the episodes that have a value, and the return's deviation."""
+    if "outcome" in episodes:
+        shares = {name: episodes["outcome"] == value for name, value in OUTCOMES.items()}
+        episodes = episodes.drop(columns=["seat", "outcome"]).assign(**shares)
     named = episodes.mean().rename({SUCCESS_COLUMN: SUCCESS.name})
     means = {str(name): float(mean) for name, mean in named.items()}
     spread = float(episodes["return"].std(ddof=0))

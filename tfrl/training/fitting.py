@@ -62,7 +62,9 @@ def fitting(
     with _undone_on_refusal(learner):
         loop = _open(trainer, source, env, info_metrics)
         if env is not None:
-            play = trainer.scorer.validator(learner.task.resolve(env), int(episodes), info_metrics)
+            own = loop.self_play if isinstance(loop, OnlineLoop) else None
+            scored = learner.task.resolve(env)
+            play = trainer.scorer.validator(scored, int(episodes), info_metrics, own)
         elif isinstance(validated, Dataset):
             play = validator_on_log(learner, validated)
         position = Position(trainer.steps, epochs.start)

@@ -25,12 +25,16 @@ from tfrl.training.learner import Learner, State
 from tfrl.training.loop import Batch, Loop
 from tfrl.training.metrics import EpisodeTracker
 from tfrl.training.replays import Replays
+from tfrl.training.self_play import SelfPlay
 
 _ROWS_CHECKED_AT_ONCE = 4096
 
 
 class OnlineLoop(Loop):
     """A rollout has `steps` of each environment, or ends when each has played `quota` episodes."""
+
+    # Only a loop in which the agent plays itself has this.
+    self_play: SelfPlay | None = None
 
     def __init__(
         self, learner: Learner, envs: Simulator | Bridge, steps: int, quota: int | None = None
@@ -124,7 +128,8 @@ class OnlineLoop(Loop):
     @property
     def state(self) -> State:
         episodes = {"episodes": self.tracker.so_far}
-        return super().state | episodes | within("collector", self.collector.state)
+        opponents = within("self_play", self.self_play.state) if self.self_play else {}
+        return super().state | episodes | within("collector", self.collector.state) | opponents
 
     def gather(self) -> list[np.ndarray]:
         return self.collector.gather()
@@ -146,6 +151,8 @@ class OnlineLoop(Loop):
             # After the episodes are counted, so that a cut one is not logged as a whole one.
             rollout = _cut_before_losses(rollout)
         self.learn(rollout, discounted_returns)
+        if self.self_play:
+            self.self_play.pool.follow(_steps_in(rollout))
 
     def restart(self) -> None:
         self.collector.restart()

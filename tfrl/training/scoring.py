@@ -9,7 +9,10 @@ import pandas as pd
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import InfoMetrics
-from tfrl.envs.making import Env, compiled_form, is_live, open_for_scoring
+from tfrl.envs.making import Env, compiled_form, open_for_scoring, users_object
+from tfrl.envs.players.opening import SeatBridge
+from tfrl.envs.players.seats import SELF
+from tfrl.envs.players.teams import TeamBridge
 from tfrl.envs.python.bridge import Bridge
 from tfrl.envs.task import Task, states_wrappers
 from tfrl.runtime.snapshots import Snapshot
@@ -17,6 +20,7 @@ from tfrl.training import edits, evaluation
 from tfrl.training.epochs import EpochLogs
 from tfrl.training.learner import Learner
 from tfrl.training.online import OnlineLoop
+from tfrl.training.self_play import SelfPlay
 from tfrl.training.validation import CompiledEpisodes
 
 
@@ -47,7 +51,8 @@ class Scorer:
         self, policy: evaluation.Policy, env: Env, episodes: int, seed: int, metrics: InfoMetrics
     ) -> pd.DataFrame:
         loop = self._loop_in(env)
-        borrows = loop and (is_live(env) or loop is self._borrows_from)
+        is_live = users_object(env) is not None
+        borrows = loop and (is_live or loop is self._borrows_from)
         if not borrows and (bridge := self._open_copies(env, episodes, loop)):
             with contextlib.closing(bridge):
                 self._learner.task.require_fit(bridge, states_wrappers(env))
@@ -55,7 +60,7 @@ class Scorer:
         # The score comes from the environment that trains, whose episodes then start again.
         assert loop is not None
         assert isinstance(loop.envs, Bridge)
-        if is_live(env):
+        if is_live:
             played = evaluation.play_in_copies(policy, env, episodes, seed, metrics)
         else:
             with self._with_own_attributes(True):
@@ -70,9 +75,11 @@ class Scorer:
             self._learner.task.require_fit(bridge, states_wrappers(env))
             return self._learner.task.moved_to(env, bridge, metrics)
 
-    def validator(self, env: Env, count: int, metrics: InfoMetrics) -> Callable[[], EpochLogs]:
+    def validator(
+        self, env: Env, count: int, metrics: InfoMetrics, self_play: SelfPlay | None
+    ) -> Callable[[], EpochLogs]:
         """A function that plays the validation's episodes. Any mistake shows now."""
-        learner, loop = self._learner, self._loop_in(env)
+        learner, loop, is_live = self._learner, self._loop_in(env), users_object(env) is not None
         # Making an environment only to look at it could open a device a second time.
         is_device = loop and not loop.in_graph and _may_be_a_device(env)
         compiles = not (learner.execution.eager or is_device) and self._compile(env, count, metrics)
@@ -82,7 +89,9 @@ class Scorer:
         def play() -> EpochLogs:
             if not (compiles and (episodes := self._compile(env, count, metrics))):
                 seed = evaluation.VALIDATION_SEED
-                return evaluation.summarize(self.play(learner.policy(), env, count, seed, metrics))
+                rating = self._rating(env, self_play)
+                played = self.play(learner.policy(), env, count, seed, metrics)
+                return evaluation.summarize(played) | rating
             scores = episodes()
             # Tracing runs the environment's own code, whose changes are no edits.
             self._compiled_for = edits.snapshot_of(env), count, metrics
@@ -90,10 +99,18 @@ class Scorer:
 
         def play_as_made() -> EpochLogs:
             # Scores on a curriculum's changing levels could not be compared.
-            with self._with_own_attributes(is_live(env) and bool(self._loop_in(env))):
+            with self._with_own_attributes(is_live and bool(self._loop_in(env))):
                 return play()
 
         return play_as_made
+
+    def _rating(self, env: Env, own: SelfPlay | None) -> EpochLogs:
+        """If the agent trains against itself, and `env` asks for no other opponent."""
+        if not (own and isinstance(env, EnvConfig) and env.opponent in (None, SELF)):
+            return {}
+        with contextlib.closing(open_for_scoring(env, evaluation.MOST_ENVS)) as bridge:
+            is_rated = isinstance(bridge, SeatBridge) and bridge.table.asked == SELF
+            return own.ladder.rate(bridge) if is_rated else {}
 
     def _open_copies(self, env: Env, episodes: int, loop: OnlineLoop | None) -> Bridge | None:
         """Copies of `env` to score in, or None if it is a device that `loop` is holding."""
@@ -103,6 +120,8 @@ class Scorer:
             return open_for_scoring(env, width)
         except Exception as error:
             if not (loop and is_single) or (isinstance(env, EnvConfig) and env.training_wrappers):
+                raise
+            if isinstance(loop.envs, SeatBridge | TeamBridge):  # Its other players are training's.
                 raise
             warnings.warn(
                 f"Another copy of the environment cannot be opened ({error}), so scores come "

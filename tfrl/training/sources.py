@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
@@ -12,46 +13,80 @@ from tfrl.batches.specs import RolloutSpec, TransitionSpec
 from tfrl.datasets import matching, stream
 from tfrl.datasets.dataset import Dataset, find_jumps
 from tfrl.datasets.shards import ShardedDataset
+from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.making import Env, open_for_training
+from tfrl.envs.players.pgx_games import Match
+from tfrl.envs.players.seats import SELF, Table
 from tfrl.envs.python.bridge import Bridge
 from tfrl.envs.task import states_wrappers
 from tfrl.errors import InputError
 from tfrl.training.learner import Learner
 from tfrl.training.loop import Loop
 from tfrl.training.offline import DatasetLoop, ShardLoop, StreamLoop
-from tfrl.training.online import OnPolicyLoop, ReplayLoop
+from tfrl.training.online import OnlineLoop, OnPolicyLoop, ReplayLoop
+from tfrl.training.opponents import fill_match, fill_table
 from tfrl.training.replays import Replays
+from tfrl.training.self_play import OPPONENT_SLIPS, SelfPlay
 
 Source: TypeAlias = Env | Dataset | tf.data.Dataset
 # Rewards that are this many times larger or smaller than earlier ones are on another scale.
 _OTHER_SCALE = 10
 
 
-def open_loop(learner: Learner, source: Source, replays: Replays) -> Loop:
-    """Open `source`, and build the agent for it."""
+def open_loop(
+    learner: Learner, source: Source, replays: Replays, self_play: Callable[[], SelfPlay]
+) -> Loop:
+    """Open `source`, and build the agent for it. `self_play` is called only if it is needed."""
     if isinstance(source, Dataset | tf.data.Dataset):
         return _open_logged(learner, source, replays)
     spec, config = learner.batch_spec(), learner.config
+    central = getattr(config, "central_critic", False)
     if isinstance(spec, RolloutSpec) and spec.episodes:
         wanted = min(config.num_envs, spec.episodes)
-        envs = open_for_training(source, wanted, config.seed, spec.steps)
+        envs = open_for_training(source, wanted, config.seed, spec.steps, central)
     else:
-        envs = open_for_training(source, config.num_envs, config.seed)
+        envs = open_for_training(source, config.num_envs, config.seed, central=central)
     try:
         learner.task.require_fit(envs, states_wrappers(source), training=True)
         if not learner.built:
             learner.build(envs.spaces)
-        if not isinstance(spec, RolloutSpec):
-            return ReplayLoop(learner, envs, replays)
-        if not spec.episodes:
-            return OnPolicyLoop(learner, envs, spec.steps)
-        quota = math.ceil(spec.episodes / envs.num_envs)
-        longest = min(spec.steps, envs.time_limit or spec.steps)
-        return OnPolicyLoop(learner, envs, quota * longest, quota)
+        opponents = _seat_others(learner, envs, self_play)
+        loop = _online_loop(learner, envs, replays)
+        loop.self_play = opponents
+        return loop
     except BaseException:
         if isinstance(envs, Bridge):
             envs.close()
         raise
+
+
+def _online_loop(learner: Learner, envs: Bridge | Simulator, replays: Replays) -> OnlineLoop:
+    spec = learner.batch_spec()
+    if not isinstance(spec, RolloutSpec):
+        return ReplayLoop(learner, envs, replays)
+    if not spec.episodes:
+        return OnPolicyLoop(learner, envs, spec.steps)
+    quota = math.ceil(spec.episodes / envs.num_envs)
+    longest = min(spec.steps, envs.time_limit or spec.steps)
+    return OnPolicyLoop(learner, envs, quota * longest, quota)
+
+
+def _seat_others(
+    learner: Learner, envs: Bridge | Simulator, self_play: Callable[[], SelfPlay]
+) -> SelfPlay | None:
+    """Choose who moves for a game's other players. Returns the pool, if that is the opponent."""
+    game = envs.env if isinstance(envs, Simulator) else getattr(envs, "table", None)
+    if not isinstance(game, Match | Table):
+        return None
+    if envs.spaces.masked and not learner.spaces.masked:
+        raise InputError("The game gives action masks, so build the agent for the game itself.")
+    own = self_play() if game.asked == SELF else None
+    opponent, game.opponent_slips = (own.pool.playing, OPPONENT_SLIPS) if own else (game.asked, 0.0)
+    if isinstance(game, Match):
+        fill_match(game, opponent, envs.spaces)
+    else:
+        fill_table(game, learner.policy(learner.stochastic), opponent, sample=True)
+    return own
 
 
 def steps_of(learner: Learner, dataset: Dataset) -> Experience:

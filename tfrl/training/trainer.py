@@ -1,7 +1,8 @@
-"""What an agent keeps between `fit` calls: its loop, its replay, and the episodes it has seen."""
+"""What an agent keeps between `fit` calls: its loop, replay, opponents and seen episodes."""
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -12,7 +13,7 @@ from tfrl.datasets.identities import SeenEpisodes, identify
 from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import InfoMetrics
-from tfrl.envs.making import Env, as_config, is_live
+from tfrl.envs.making import Env, as_config, users_object
 from tfrl.errors import InputError
 from tfrl.migrations.agent_files import recover_clock
 from tfrl.networks import backend
@@ -26,6 +27,7 @@ from tfrl.training.loop import Loop
 from tfrl.training.online import OnlineLoop
 from tfrl.training.replays import Replays
 from tfrl.training.scoring import Scorer
+from tfrl.training.self_play import SelfPlay
 from tfrl.training.sources import Source, fit_normalizers, open_loop, steps_of
 
 
@@ -42,6 +44,7 @@ class Trainer:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self.replays, self.env_attributes = Replays(learner), EnvAttributes()
+        self._self_play = functools.cache(lambda: SelfPlay(learner))
         self.scorer = Scorer(learner, self._loop_in, self._with_own_attributes)
         self.loop: Loop | None = None
         self.filled_from: str | None = None
@@ -72,6 +75,7 @@ class Trainer:
         recipe = [of_recipe(source.learner)] if source.steps else []
         self._inherited = [of_weights(source.learner), *recipe]
         self.seen = self.seen.including(source.seen.ids)
+        self._self_play.cache_clear()
         self.forget_graphs()
 
     def open(self, source: Source) -> Loop:
@@ -91,7 +95,7 @@ class Trainer:
         self._source = source
         if isinstance(self.loop, OnlineLoop):
             self.env_attributes.drop_outdated(self.loop, is_new=False)
-        if is_live(source):
+        if users_object(source) is not None:
             self.loop.restart()
         return self.loop
 
@@ -229,7 +233,7 @@ class Trainer:
     def _reopen(self, source: Source, is_edited: bool) -> Loop:
         # First, since the old environment and the new may be one device.
         self.close()
-        loop = open_loop(self.learner, source, self.replays)
+        loop = open_loop(self.learner, source, self.replays, self._self_play)
         if self.env_attributes and isinstance(loop, OnlineLoop):
             loop = self._with_attributes(loop, cast(Env, source), is_edited)
         loop.steps.assign(self.steps)
@@ -249,7 +253,9 @@ class Trainer:
             if self.env_attributes and loop.has_twin:
                 # A twin has only the equations of the original, and not its attributes.
                 original = dataclasses.replace(as_config(env), twin=False)
-                loop = cast(OnlineLoop, open_loop(self.learner, original, self.replays))
+                loop = cast(
+                    OnlineLoop, open_loop(self.learner, original, self.replays, self._self_play)
+                )
             self.env_attributes.give_all(loop, int(self.learner.clock.steps))
         except BaseException:
             loop.close()
@@ -258,7 +264,9 @@ class Trainer:
 
     def _loop_in(self, env: Env) -> OnlineLoop | None:
         source = self._source
-        is_open = env is source
-        if isinstance(env, EnvConfig) and isinstance(source, EnvConfig):
+        is_open = False
+        if (own := users_object(env)) is not None:
+            is_open = own is users_object(source)
+        elif isinstance(env, EnvConfig) and isinstance(source, EnvConfig):
             is_open = edits.snapshot_of(env) == edits.snapshot_of(source)
         return self.loop if is_open and isinstance(self.loop, OnlineLoop) else None

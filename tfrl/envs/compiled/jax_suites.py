@@ -5,6 +5,7 @@ import difflib
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -42,13 +43,35 @@ class _GymnaxEnv(JaxEnv):
 
 def make(env_id: str, kwargs: Mapping[str, object], time_limit: int | None) -> JaxEnv:
     suite, _, name = env_id.partition("/")
+    if suite == "pgx":
+        refuse_pgx_arguments(kwargs)
     try:
         # A suite makes arrays as it loads, and the GPU's memory is TensorFlow's.
         with import_jax().default_device("cpu"):
-            library = extras.require(suite, "jax", env_id)
-            return (_gymnax if suite == "gymnax" else _pgx)(library, name, dict(kwargs), time_limit)
+            if suite == "pgx":
+                return _pgx(pgx_env(env_id), name, time_limit)
+            return _gymnax(extras.require(suite, "jax", env_id), name, dict(kwargs), time_limit)
     except TypeError as error:
         raise InputError(f"Cannot make {env_id}: {error}") from error
+
+
+def refuse_pgx_arguments(kwargs: Mapping[str, object]) -> None:
+    if kwargs:
+        raise InputError(f"Pgx's games take no arguments, but were given {', '.join(kwargs)}.")
+
+
+def pgx_env(env_id: str) -> Any:
+    with import_jax().default_device("cpu"):
+        pgx, name = extras.require("pgx", "jax", env_id), env_id.removeprefix("pgx/")
+        _require_known("pgx", name, pgx.available_envs())
+        return pgx.make(name)
+
+
+def pgx_spaces(env: Any) -> tuple[Space, Space]:
+    jax = import_jax()
+    first = jax.eval_shape(lambda: env.init(jax.random.PRNGKey(0)))
+    low, high = (0, 1) if first.observation.dtype == bool else (-np.inf, np.inf)
+    return Box(low, high, first.observation.shape), Discrete(first.legal_action_mask.shape[0])
 
 
 def _require_known(suite: str, name: str, known: Sequence[str]) -> None:
@@ -112,13 +135,9 @@ def _box(declared: Tree, shape: tuple[int, ...]) -> Space:
     return Box(low.copy(), high.copy(), shape)
 
 
-def _pgx(pgx: ModuleType, name: str, kwargs: dict, time_limit: int | None) -> JaxEnv:
+def _pgx(env: Any, name: str, time_limit: int | None) -> JaxEnv:
     """The agent is player 0. Any others choose uniformly among their legal moves."""
     jax = import_jax()
-    _require_known("pgx", name, pgx.available_envs())
-    if kwargs:
-        raise InputError(f"Pgx's games take no arguments, but were given {', '.join(kwargs)}.")
-    env = pgx.make(name)
 
     def until_our_turn(state: Tree, key: Tree) -> Tree:
         """Returns the state, and all that player 0 has earned since its last move."""
@@ -145,14 +164,10 @@ def _pgx(pgx: ModuleType, name: str, kwargs: dict, time_limit: int | None) -> Ja
         state, reward = until_our_turn(env.step(state, action, ours), others)
         return state, reward, state.terminated & (name not in _HIDDEN_CLOCKS)
 
-    first = jax.eval_shape(env.init, jax.random.PRNGKey(0))
-    seen = first.observation
-    low, high = (0, 1) if seen.dtype == bool else (-np.inf, np.inf)
     return JaxEnv(
         reset,
         step,
-        Box(low, high, seen.shape),
-        Discrete(first.legal_action_mask.shape[0]),
+        *pgx_spaces(env),
         max_episode_steps=min(filter(None, (time_limit, _HIDDEN_CLOCKS.get(name))), default=None),
         observe=lambda state: state.observation.astype(np.float32),
         action_mask=lambda state: state.legal_action_mask,
