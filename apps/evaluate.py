@@ -108,7 +108,8 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
         text += f"\n{name}: {scores[name]:.4g}"
     # JSON has no NaN.
     scores = {name: value for name, value in scores.items() if not math.isnan(value)}
-    result = {"mean_return": scores["return"], **scores, "episodes": settings.episodes}
+    result: dict[str, Any] = {"mean_return": scores["return"], **scores}
+    result["episodes"] = settings.episodes
     if "outcome" in played:
         result["seats"] = by_seat(played)
         text += "\n" + describe_seats(result["seats"])

@@ -31,7 +31,7 @@ from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs import ids
 from tfrl.envs.config import EnvConfig
 from tfrl.envs.info import SUCCESS, LogInfo, parse_log_info, with_sums
-from tfrl.envs.making import Env, central_spaces_of, open_for_scoring, spaces_of
+from tfrl.envs.making import Env, central_spaces_of, is_live, open_for_scoring, spaces_of
 from tfrl.envs.players.viewpoint import CENTRAL_STATE
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
@@ -48,7 +48,7 @@ from tfrl.training.clock import Clock
 from tfrl.training.epochs import EpochLogs, check_finite
 from tfrl.training.execution import Execution, automatic
 from tfrl.training.fitting import fitting
-from tfrl.training.sources import Source
+from tfrl.training.sources import Source, take_defaults_for
 from tfrl.training.trainer import Trainer
 
 _SEEN = "seen_episodes"
@@ -66,6 +66,7 @@ class Agent(Algorithm):
     # Its name on the command line, which `register` gives it.
     registered_name: ClassVar[str | None] = None
     _second_order = False  # Whether `train_step` differentiates a network twice.
+    _defaulted: frozenset[str] = frozenset()  # The settings that `take_defaults` has chosen.
     _train_function: Callable[[object], EpochLogs] | None = None  # Of the last `fit`.
 
     def __init__(
@@ -141,9 +142,11 @@ class Agent(Algorithm):
         return self.trainer.get_env_attr(name)
 
     def take_defaults(self, defaults: Mapping[str, Any]) -> None:
-        """Before the agent is built: these values, for the settings that it was not given."""
-        unchosen = {k: value for k, value in defaults.items() if k not in self.given_settings}
+        """Before the agent is built: these values, for the settings that have none chosen yet."""
+        settled = self.given_settings | self._defaulted
+        unchosen = {k: value for k, value in defaults.items() if k not in settled}
         self._take(self.config_class.from_dict(vars(self.config) | unchosen))
+        self._defaulted |= set(unchosen)
 
     def settings_in_force(self) -> dict[str, Any]:
         """The settings as JSON holds them, with the optimizers and rates that the networks have."""
@@ -161,9 +164,12 @@ class Agent(Algorithm):
             raise InputError("The agent is already built.")
         backend.require_supported()
         task, described = self.task, env
-        if isinstance(env, EnvConfig):
+        if not (isinstance(env, Spaces | tuple) or is_live(env)):
             with contextlib.closing(open_for_scoring(env, 1)) as bridge:
-                task, described = task.moved_to(env, bridge, task.info_metrics), bridge.spaces
+                described = bridge.spaces
+                if isinstance(env, EnvConfig):
+                    task = task.moved_to(env, bridge, task.info_metrics)
+                take_defaults_for(self, bridge)
         hidden = self.config.critic_only
         if getattr(self.config, "central_critic", False):
             described, hidden = central_spaces_of(env), (*hidden, CENTRAL_STATE)

@@ -1,7 +1,8 @@
 """The settings that every agent has."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
+from tfrl.envs.players.opening import Players
 from tfrl.settings import Adjustable, Config, Names, Option, Rate, Units
 
 CRITICS = ("critic", "value")
@@ -87,6 +88,11 @@ class AgentConfig(Config):
     reward_scale: Annotated[
         float, Option("Multiplies rewards, after any normalising.", above=0)
     ] = 1.0
+
+    @classmethod
+    def defaults_for(cls, players: Players) -> dict[str, Any]:
+        """The defaults that differ in a game of several players."""
+        return {}
 
     def units_of(self, network: str) -> Units:
         own = self.critic_units if network in CRITICS else None

@@ -15,6 +15,7 @@ from tfrl.algorithms.families.on_policy import (
     RolloutConfig,
 )
 from tfrl.batches.experience import Decision, EpisodeTotals, Experience
+from tfrl.envs.players.opening import Players
 from tfrl.networks.network import Logs, Network, descend, penalty
 from tfrl.ops import losses, statistics
 from tfrl.ops.distributions import Joint
@@ -61,6 +62,18 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         # The policy swings with the prices of its costs, and a longer average evens that out.
         return {"weight_averaging": 0.15} if given.get("cost_limits") else {}
+
+    @classmethod
+    def defaults_for(cls, players: Players) -> dict[str, Any]:
+        # The other players' moves add noise to a return, which the critic's estimate does not have.
+        defaults = {"gae_lambda": 0.5, "activation": "relu", "update_epochs": 4}
+        if players.opposed:
+            # A policy that has become certain stops meeting the positions that would refute it.
+            return defaults | {"entropy_weight": 0.15}
+        # Values far past a short game's end are guesses, which would outweigh its rewards.
+        if players.cut_after:
+            defaults["gamma"] = max(1 - 1.25 / players.cut_after, 0.95)
+        return defaults
 
 
 @register("ppo")

@@ -151,7 +151,7 @@ class EnvConfig:
     def _made(self, more_kwargs: Mapping[str, Any]) -> object:
         env, kwargs, limit = self.env, {**self.kwargs, **more_kwargs}, self.max_episode_steps
         if self.vectorization == "envpool" and not ids.is_gymnasiums_own(env):
-            return pools.single(env, self.pool_settings() | more_kwargs)
+            return pools.single(env, {**self.pool_settings(), **more_kwargs})
         named = ids.attribute(env) if isinstance(env, str) else None
         if named is None and isinstance(env, str | EnvSpec):
             return ids.make(env, kwargs, limit)

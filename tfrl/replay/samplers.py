@@ -29,11 +29,12 @@ class NewGoals(NamedTuple):
 
 
 def pick_uniformly(storage: Storage, seed: tf.Tensor, count: int) -> Picks:
-    """With replacement."""
-    lane_seed, time_seed = noise.fork(seed)
-    lanes = noise.integers(lane_seed, count, storage.lanes)
-    oldest, written = tf.gather(storage.oldest(), lanes), tf.gather(storage.written(), lanes)
-    times = oldest + noise.integers(time_seed, count, written - oldest)
+    """With replacement. Lanes may be uneven, or empty, where a game's players come and go."""
+    written = storage.written()
+    ends = tf.cumsum(written - storage.oldest())
+    places = noise.integers(noise.fork(seed)[1], count, ends[-1])
+    lanes = tf.reduce_sum(tf.cast(places[:, None] >= ends, tf.int64), axis=1)
+    times = places + tf.gather(written - ends, lanes)
     return Picks(lanes, times, tf.ones([count]))
 
 

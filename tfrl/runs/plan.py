@@ -38,6 +38,8 @@ class Plan:
     execution: ExecutionSettings = dataclasses.field(default_factory=ExecutionSettings)
     # Whether the run's length is only a default, which a log that is quick to learn may shorten.
     may_shorten: bool = dataclasses.field(default=False, compare=False)
+    # The agent's settings that are only defaults, which a game of several players may change.
+    unchosen: frozenset[str] = dataclasses.field(default=frozenset(), compare=False)
 
     @classmethod
     def make(cls, algo: str, flags: Mapping[str, Any], trust: bool = False) -> Self:
@@ -73,11 +75,14 @@ class Plan:
             devices.take(execution.device)
             earlier = load_agent(plan.run.init_from, trust)
             settings = plan._settings_after(earlier, settings, chosen)
+        unchosen = frozenset(kind.config_class.options().keys() - settings.keys() - chosen.keys())
         settings = kind.config_class.from_dict(settings | chosen).to_dict()
         if settings.get("cost_limits") and "eval_episodes" not in run:
             plan = plan.with_flags(eval_episodes=limits.VALIDATION_EPISODES)
         may_shorten = not {"steps", "eval_interval"} & run.keys()
-        return dataclasses.replace(plan, settings=settings, may_shorten=may_shorten)
+        return dataclasses.replace(
+            plan, settings=settings, may_shorten=may_shorten, unchosen=unchosen
+        )
 
     def for_decisions(self, rows: int) -> Self:
         """For a log of one-step episodes. No value has to spread, and more passes fit its noise."""

@@ -153,7 +153,9 @@ def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     if earlier is not None and type(earlier) is kind:
         return with_settings(earlier, {name: checked[name] for name in settings})
     agent = kind(**settings)
-    if earlier is not None:
+    if earlier is None:
+        agent.given_settings -= plan.unchosen
+    else:
         agent.init_from(earlier)
     return agent
 
@@ -216,6 +218,8 @@ class Run:
         for name, value in settings.env_attributes.items():
             self.agent.set_env_attr(name, value)
         self.loop = self.agent.trainer.open(self.source)
+        defaults = {k: v for k, v in self.agent.config.to_dict().items() if k in plan.unchosen}
+        self.plan = dataclasses.replace(self.plan, settings=plan.settings | defaults)
         if self.env and settings.training_wrappers and self.agent.cost_limits:
             limits.require_scored(self.agent, self.env)
         if self.env and self.offline:

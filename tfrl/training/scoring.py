@@ -109,8 +109,9 @@ class Scorer:
         if not (own and isinstance(env, EnvConfig) and env.opponent in (None, SELF)):
             return {}
         with contextlib.closing(open_for_scoring(env, evaluation.MOST_ENVS)) as bridge:
-            is_rated = isinstance(bridge, SeatBridge) and bridge.table.asked == SELF
-            return own.ladder.rate(bridge) if is_rated else {}
+            if isinstance(bridge, SeatBridge) and bridge.table.asked == SELF:
+                return own.ladder.rate(bridge)
+        return {}
 
     def _open_copies(self, env: Env, episodes: int, loop: OnlineLoop | None) -> Bridge | None:
         """Copies of `env` to score in, or None if it is a device that `loop` is holding."""

@@ -15,6 +15,7 @@ from tfrl.datasets.dataset import Dataset, find_jumps
 from tfrl.datasets.shards import ShardedDataset
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.making import Env, open_for_training
+from tfrl.envs.players.opening import players_in
 from tfrl.envs.players.pgx_games import Match
 from tfrl.envs.players.seats import SELF, Table
 from tfrl.envs.python.bridge import Bridge
@@ -49,6 +50,7 @@ def open_loop(
     try:
         learner.task.require_fit(envs, states_wrappers(source), training=True)
         if not learner.built:
+            take_defaults_for(learner, envs)
             learner.build(envs.spaces)
         opponents = _seat_others(learner, envs, self_play)
         loop = _online_loop(learner, envs, replays)
@@ -58,6 +60,12 @@ def open_loop(
         if isinstance(envs, Bridge):
             envs.close()
         raise
+
+
+def take_defaults_for(learner: Learner, envs: Bridge | Simulator) -> None:
+    """Before the agent is built. In a game of several players, some of its defaults differ."""
+    if players := players_in(envs):
+        learner.take_defaults(learner.config_class.defaults_for(players))
 
 
 def _online_loop(learner: Learner, envs: Bridge | Simulator, replays: Replays) -> OnlineLoop:

@@ -214,4 +214,5 @@ class JaxEnv(TensorEnv):
 
         convert = functools.partial(jax2tf.convert, native_serialization_platforms=("cpu", "cuda"))
         batched = convert(mapped, with_gradient=False)
-        return tf.function(batched, jit_compile=True, autograph=False)
+        # Without the partial, TensorFlow counts all their traces as one function's, and warns.
+        return tf.function(functools.partial(batched), jit_compile=True, autograph=False)

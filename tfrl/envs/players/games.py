@@ -122,7 +122,7 @@ class _PettingZooGame(Game):
             return self.env.state()
         rows = np.zeros((len(self.names), flatdim(self.observation_space)), np.float32)
         for name, observation in observations.items():
-            rows[self._numbers[name]] = flatten(self.observation_space, observation)
+            rows[self._numbers[name]] = np.asarray(flatten(self.observation_space, observation))
         return rows.ravel()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from tfrl.envs.python.bridge import Bridge, CopyBridge
 from tfrl.envs.python.copies import Copies, EnvInterface
 from tfrl.errors import InputError
 
-_TRIAL_GAMES, _TRIAL_MOVES = 20, 100
+_TRIAL_GAMES, _TRIAL_MOVES = 20, 125
 
 
 class SeatBridge(CopyBridge):
@@ -28,9 +29,37 @@ class SeatBridge(CopyBridge):
         self, seats: Sequence[Seat], table: Table, interface: EnvInterface, owned: bool
     ) -> None:
         super().__init__(Copies(seats, interface), interface, make=None)
-        self.seats, self.table = seats, table
+        self.seats, self.table, self.game = seats, table, seats[0].game
         for seat in seats if owned else ():
             self._opened.callback(seat.close)
+
+
+class Players(NamedTuple):
+    """What an algorithm's defaults may depend on, in a game of several players.
+
+    Attributes:
+        cut_after: The length of a team's game, if a short time limit ends it.
+    """
+
+    opposed: bool
+    cut_after: int | None = None
+
+
+def players_in(envs: Bridge | Simulator) -> Players | None:
+    """It may play a game at random, so the episodes must be started afterwards."""
+    if isinstance(envs, Simulator):
+        return Players(opposed=True) if isinstance(envs.env, Match) else None
+    if isinstance(envs, SeatBridge) and envs.table.asked != TEAM:
+        return Players(opposed=True)
+    if not isinstance(envs, SeatBridge | TeamBridge):
+        return None
+    seat = Seat.against_random(envs.game, envs.time_limit, slips=1.0)
+    seat.reset(seed=0)
+    for length in range(1, _TRIAL_MOVES):
+        _, _, terminated, truncated, _ = seat.step(None)
+        if terminated or truncated:
+            return Players(opposed=False, cut_after=None if terminated else length)
+    return Players(opposed=False)
 
 
 def open_seats(config: EnvConfig, first: object, count: int, for_score: bool) -> SeatBridge:

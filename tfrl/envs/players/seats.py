@@ -78,7 +78,7 @@ class Seat(gymnasium.Env):
         self.action_space = copy.deepcopy(game.action_space)
         self.metadata = getattr(game.env, "metadata", {})
         self.render_mode = getattr(game.env, "render_mode", None)
-        self._game, self._table, self._viewpoint = game, table, viewpoint
+        self.game, self._table, self._viewpoint = game, table, viewpoint
         self._time_limit, self._for_team, self._seat = time_limit, for_team, -1
         self._sides: Sequence[Any] = [TEAM] * len(game.names) if table.asked == TEAM else game.sides
         self.result, self._is_seeded = (0, 0), False
@@ -90,7 +90,7 @@ class Seat(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Nested, dict]:
         super().reset(seed=seed)
-        game = self._game
+        game = self.game
         if seed is not None:
             self.action_space.seed(int(self.np_random.integers(2**31)))
             self._seat = seed - 1
@@ -110,7 +110,7 @@ class Seat(gymnasium.Env):
         raise InputError("The game ended before any player had moved.")
 
     def step(self, action: Nested) -> tuple[Nested, float, bool, bool, dict]:
-        game, seat = self._game, self._seat
+        game, seat = self.game, self._seat
         if seat not in game.endings:
             if self._slips(self._table.own_slips):
                 action = self._at_random(self._turn(seat))
@@ -132,23 +132,23 @@ class Seat(gymnasium.Env):
         return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        return self._game.env.render()
+        return self.game.env.render()
 
     def close(self) -> None:
-        self._game.close()
+        self.game.close()
 
     def get_wrapper_attr(self, name: str) -> Any:
-        return self._game.get_attr(name)
+        return self.game.get_attr(name)
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        self._game.set_attr(name, value)
+        self.game.set_attr(name, value)
         return True
 
     def _shown(self, view: View) -> tuple[Nested, dict]:
         return self._viewpoint.observation(self._seat, view), dict(view.info)
 
     def _play_others(self, to_the_end: bool = False) -> None:
-        game, seat = self._game, self._seat
+        game, seat = self.game, self._seat
         rounds = (self._time_limit or _LONGEST_WAIT) - self._age
         for _ in range(rounds * (len(game.names) if game.takes_turns else 1)):
             if not game.movers or (not to_the_end and seat in (*game.movers, *game.endings)):
@@ -164,7 +164,7 @@ class Seat(gymnasium.Env):
         return mover(turn)
 
     def _turn(self, player: int) -> Turn:
-        viewpoint, view = self._table.viewpoint, self._game.views[player]
+        viewpoint, view = self._table.viewpoint, self.game.views[player]
         row = {name: leaf[None] for name, leaf in viewpoint.leaves(player, view).items()}
         inputs = viewpoint.spaces.with_mask(row, np)
         return Turn(view.observation, inputs, self._memories[player], self.np_random)

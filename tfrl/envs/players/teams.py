@@ -22,6 +22,7 @@ class TeamBridge(Bridge):
         self, games: Sequence[Game], viewpoint: Viewpoint, time_limit: int | None, owned: bool
     ) -> None:
         self._games, self._viewpoint, self._players = games, viewpoint, len(games[0].names)
+        self.game = games[0]
         super().__init__(viewpoint.spaces, len(games) * self._players, time_limit)
         for game in games if owned else ():
             self._opened.callback(game.close)
@@ -69,7 +70,7 @@ class TeamBridge(Bridge):
         return StepResult(reward, terminated, truncated, valid, reached, observation, noted)
 
     def get_attr(self, name: str) -> Nested:
-        return self._games[0].get_attr(name)
+        return self.game.get_attr(name)
 
     def set_attr(self, name: str, value: Nested) -> None:
         for game in self._games:

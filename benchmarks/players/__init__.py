@@ -1,0 +1,1 @@
+"""Teams beside scripts, and self-play beside game-tree search."""
