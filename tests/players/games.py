@@ -144,6 +144,27 @@ class StatedSecret(Secret):
         return self.sign
 
 
+class Season(Roles):
+    """It is cut off after `length` steps, and pays all from the step `pays_from` on."""
+
+    def __init__(self, length, pays_from=1):
+        super().__init__()
+        self.length, self.pays_from = length, pays_from
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return super().reset()
+
+    def step(self, actions):
+        names, self.time = self.agents, self.time + 1
+        seen, rewards, _, ended, infos = super().step(actions)
+        self.agents = names if self.time < self.length else []
+        return seen, rewards, ended, dict.fromkeys(names, not self.agents), infos
+
+    def payment(self, index, action):
+        return float(self.time >= self.pays_from)
+
+
 def first_free(observation):
     """In tic-tac-toe."""
     return int(observation.any(axis=-1).argmin())

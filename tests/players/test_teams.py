@@ -9,7 +9,7 @@ import supersuit
 from pettingzoo.utils import parallel_to_aec
 
 import tfrl
-from tests.players.games import Duet, Roles, Secret, Shifts, StatedSecret
+from tests.players.games import Duet, Roles, Season, Secret, Shifts, StatedSecret
 from tests.toys import FAMILIES, small
 from tfrl.runs.policies import open_policy
 
@@ -144,3 +144,19 @@ def test_the_commands_train_score_and_record_a_team(command):
     assert scored.out.partition(" over")[0] in trained.out
     assert command("collect", "--model=out", "--steps=6", "--out=log.npz").status == 0
     assert tfrl.load_dataset("log.npz").episode_lengths.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("length", "pays_from", "given", "gamma"),
+    [
+        (25, 1, {}, 0.9),
+        (100, 1, {}, 0.95),
+        (25, 1, {"gamma": 0.99}, 0.99),
+        (25, 25, {}, 0.99),
+        (200, 1, {}, 0.99),
+    ],
+)
+def test_a_short_game_that_pays_as_it_goes_gets_a_short_horizon(length, pays_from, given, gamma):
+    agent = tfrl.PPO(**given)
+    agent.build(functools.partial(Season, length, pays_from))
+    assert agent.config.gamma == pytest.approx(gamma)

@@ -72,7 +72,7 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
             return defaults | {"entropy_weight": 0.15}
         # Values far past a short game's end are guesses, which would outweigh its rewards.
         if players.cut_after:
-            defaults["gamma"] = max(1 - 1.25 / players.cut_after, 0.95)
+            defaults["gamma"] = max(1 - 5 / players.cut_after, 0.9)
         return defaults
 
 

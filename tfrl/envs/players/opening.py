@@ -38,7 +38,8 @@ class Players(NamedTuple):
     """What an algorithm's defaults may depend on, in a game of several players.
 
     Attributes:
-        cut_after: The length of a team's game, if a short time limit ends it.
+        cut_after: The length of a team's game, if a short time limit ends it, and its last step
+            is not the only one that pays.
     """
 
     opposed: bool
@@ -55,10 +56,13 @@ def players_in(envs: Bridge | Simulator) -> Players | None:
         return None
     seat = Seat.against_random(envs.game, envs.time_limit, slips=1.0)
     seat.reset(seed=0)
+    has_paid = False
     for length in range(1, _TRIAL_MOVES):
-        _, _, terminated, truncated, _ = seat.step(None)
+        _, reward, terminated, truncated, _ = seat.step(None)
         if terminated or truncated:
-            return Players(opposed=False, cut_after=None if terminated else length)
+            pays_late = reward and not has_paid
+            return Players(opposed=False, cut_after=None if terminated or pays_late else length)
+        has_paid |= bool(reward)
     return Players(opposed=False)
 
 
