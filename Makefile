@@ -35,12 +35,14 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.serving --model=saved_models/zoo/a2c/1 --soak
 	$(BIN)/python -m benchmarks.sweeps
 	$(BIN)/python -m benchmarks.large_log
+	$(BIN)/python -m benchmarks.players speed
 
 scores: .venv/tasks
 	$(BIN)/python -m benchmarks.scores $(if $(DATA),--data_dir="$(DATA)")
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.cost_limits
 	$(BIN)/python -m benchmarks.going_online
+	$(BIN)/python -m benchmarks.players spread porters tic_tac_toe connect_four
 	$(BIN)/python -m benchmarks.defaults
 	$(BIN)/python -m benchmarks.defaults.offline $(if $(DATA),--data_dir="$(DATA)")
 
