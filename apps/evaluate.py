@@ -26,6 +26,7 @@ from tfrl.runs.policies import open_policy
 from tfrl.runs.recorded import as_trained, recorded_task
 from tfrl.runs.settings import DatasetSettings, DeviceSettings
 from tfrl.runtime import devices, files
+from tfrl.runtime.console import rounded
 from tfrl.settings import Option
 from tfrl.training import evaluation
 
@@ -101,8 +102,8 @@ def score(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
         files.write_text(Path(settings.csv), seeded.to_csv(lineterminator="\n"))
     scores = evaluation.summarize(played)
     text = (
-        f"Score: {scores['return']:.1f} ± {scores['return_std']:.1f} over {settings.episodes} "
-        f"episodes of {scores['length']:.1f} steps on average"
+        f"Score: {rounded(scores['return'])} ± {rounded(scores['return_std'])} over "
+        f"{settings.episodes} episodes of {scores['length']:.1f} steps on average"
     )
     for name in (metric.name for metric in info_metrics if metric.name in scores):
         text += f"\n{name}: {scores[name]:.4g}"

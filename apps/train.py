@@ -20,6 +20,7 @@ from tfrl.runs import limits, training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.runtime import json_text
+from tfrl.runtime.console import rounded
 
 
 def main(_: list[str]) -> None:
@@ -38,7 +39,7 @@ def main(_: list[str]) -> None:
 def report(result: dict[str, Any]) -> None:
     if result["mean_return"] is not None:
         print(
-            f"Score: {result['mean_return']:.1f} ± {result['return_std']:.1f} over "
+            f"Score: {rounded(result['mean_return'])} ± {rounded(result['return_std'])} over "
             f"{result['episodes']} episodes "
             f"({result['exported']} agent of {result['steps']:,} steps)"
         )

@@ -38,7 +38,8 @@ def test_one_command_from_nothing_to_a_saved_model(tmp_path, monkeypatch):
     assert finished.stdout.startswith("Device: CPU")
     assert any((tmp_path / "cache").rglob("*.pb"))
     assert result["export_path"] == f"{tmp_path}/models/1"
-    assert f"Score: {result['mean_return']:.1f}" in finished.stdout
+    shown = float(finished.stdout.partition("Score: ")[2].split()[0])
+    assert shown == pytest.approx(result["mean_return"], rel=0.005)
     assert result["export_path"] in finished.stdout
     assert read(run / "config.json")["agent"]["gamma"] == 0.9
     assert read(run / "config.json")["versions"]["keras"] == keras.__version__

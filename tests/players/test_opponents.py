@@ -112,6 +112,8 @@ def stranger():
         (lambda: against(lambda _: 1.5, Relay), "chose 1.5"),
         (lambda: against(lambda _: None, Relay), "chose None"),
         (lambda: against("slef", Relay), "'slef' is none of those"),
+        (lambda: against("tests.players.games:frist", Relay), "no function 'frist'"),
+        (lambda: against(lambda: 1, Relay), r"this one is function\(\)"),
         (lambda: against(3), "not a int"),
         (lambda: against(stranger()), "not an agent for this game"),
         (lambda: against("self", "CartPole-v1"), "not for a CartPoleEnv"),

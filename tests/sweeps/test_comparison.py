@@ -41,8 +41,8 @@ def test_runs_group_by_all_but_the_seed(folders):
     lines = score_table(gather([*folders, folders[0]])).splitlines()
     assert [" ".join(line.split()) for line in lines[1:]] == [
         "CartPole-v1 a2c gamma=0.9 2/3 11.0 [10.0, 12.0]",
-        "CartPole-v1 ppo 1/1 5.0 -",
-        "CartPole-v1 a2c gamma=0.5 2/2 1.0 [0.0, 2.0]",
+        "CartPole-v1 ppo 1/1 5.00 -",
+        "CartPole-v1 a2c gamma=0.5 2/2 1.00 [0.00, 2.00]",
     ]
 
 

@@ -19,7 +19,7 @@ def test_ranking_goes_by_validation_and_never_by_score(tmp_path, write_run):
     # 2 ties with 1 but learned sooner, and 3 lost a seed.
     assert [standing.candidate for standing in standings] == [2, 1, 0, 3]
     lines = [line.split() for line in ranking_table(sweep, standings).splitlines()]
-    assert lines[1] == ["1", "002", "9.0", "±", "0.0", "5.2", "98.0", "2/2", "0.3"]
+    assert lines[1] == ["1", "002", "9.00", "±", "0.00", "5.25", "98.0", "2/2", "0.3"]
     assert "1/2" in lines[4]
 
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from tfrl.errors import InputError
+from tfrl.runtime.console import rounded
 from tfrl.spaces.labels import labels_by_part
 from tfrl.spaces.leaves import (
     LeafSpace,
@@ -182,7 +183,7 @@ class Dataset:
             ("episodes", f"{len(self.episode_returns):,}"),
             ("transitions", f"{len(self):,}"),
             ("terminals", f"{self.terminated.sum():,}"),
-            ("mean return", _rounded(self.episode_returns.mean()) if self.has_rewards else ""),
+            ("mean return", rounded(self.episode_returns.mean()) if self.has_rewards else ""),
             ("action range", f"{abbreviate(ranges)} ({kind})"),
             *(("labels", line) for line in self._label_lines()),
             *(("note", note) for note in self.notes),
@@ -254,10 +255,6 @@ def outside(values: np.ndarray, leaf: LeafSpace) -> np.ndarray:
     low, high = bounds(leaf)
     wrong = (values < low) | (values > high)
     return wrong | (values != np.round(values)) if values.dtype.kind == "f" else wrong
-
-
-def _rounded(value: float) -> str:
-    return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
 def _checked_batch(name: str, batch: Nested, space: spaces.Space, count: int) -> Nested:

@@ -10,3 +10,8 @@ def is_interactive() -> bool:
 def verbosity(verbose: int | str) -> int | str:
     """Keras's `verbose`, where "auto" gives a pipe one plain line for each epoch."""
     return 2 if verbose == "auto" and not is_interactive() else verbose
+
+
+def rounded(value: float) -> str:
+    """A return as text, with at least three digits, since a task's may all lie below 1."""
+    return f"{value:.1f}" if abs(value) >= 10 else f"{value:#.3g}"

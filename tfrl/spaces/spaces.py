@@ -225,7 +225,8 @@ class Spaces:
         ):
             raise InputError(
                 f"The agent observes {self.observation}, not {other.observation}. Check "
-                "that `wrappers`, `frame_stack` and `max_items` are those that it was trained with."
+                "that the environment, `wrappers`, `frame_stack` and `max_items` are those that it "
+                "was trained with."
             )
         ours, theirs = self.actions.leaves, other.actions.leaves
         if ours.keys() != theirs.keys() or not all(

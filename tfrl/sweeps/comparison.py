@@ -16,6 +16,7 @@ from tfrl.runs import limits
 from tfrl.runs.command_lines import flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
+from tfrl.runtime.console import rounded
 from tfrl.sweeps.intervals import Interval, bootstrap
 from tfrl.sweeps.sweep import FILE_NAME, Sweep
 
@@ -74,8 +75,8 @@ def score_table(groups: Iterable[Group]) -> str:
                 "task": group.task,
                 "settings": group.label,
                 "seeds": f"{scored}/{len(group.runs)}",
-                "IQM": f"{score.value:.1f}" if score else "-",
-                "95% interval": f"[{score.low:.1f}, {score.high:.1f}]"
+                "IQM": rounded(score.value) if score else "-",
+                "95% interval": f"[{rounded(score.low)}, {rounded(score.high)}]"
                 if score and scored > 1
                 else "-",
             }

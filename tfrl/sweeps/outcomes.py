@@ -13,6 +13,7 @@ from tfrl.runs import limits
 from tfrl.runs.command_lines import command_line, flag_text
 from tfrl.runs.folder import RunFolder
 from tfrl.runtime import json_text
+from tfrl.runtime.console import rounded
 from tfrl.sweeps.sweep import Sweep
 
 
@@ -95,13 +96,13 @@ def ranking_table(sweep: Sweep, standings: list[Standing]) -> str:
     rows = []
     for place, standing in enumerate(standings, 1):
         values = [outcome.validation for outcome in standing.outcomes]
-        spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
+        spread = f" ± {rounded(float(np.std(values, ddof=1)))}" if len(values) > 1 else ""
         row = {
             "rank": place,
             "trial": f"{standing.candidate:03d}",
-            "validation": f"{standing.validation:.1f}{spread}",
-            "average": f"{standing.average:.1f}",
-            "score": f"{statistics.fmean(outcome.score for outcome in standing.outcomes):.1f}",
+            "validation": f"{rounded(standing.validation)}{spread}",
+            "average": rounded(standing.average),
+            "score": rounded(statistics.fmean(outcome.score for outcome in standing.outcomes)),
             "seeds": f"{len(values)}/{len(sweep.seeds)}",
         }
         if any(each.broken for each in standings):

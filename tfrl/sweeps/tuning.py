@@ -17,6 +17,7 @@ from ray import tune
 
 from tfrl.errors import Interrupted, TfrlError
 from tfrl.runtime import signals
+from tfrl.runtime.console import rounded
 from tfrl.sweeps import search
 from tfrl.sweeps.cluster import Resources
 from tfrl.sweeps.outcomes import TrialOutcome
@@ -96,7 +97,7 @@ class Dispatcher(tune.search.Searcher):
         trial = self._running.pop(trial_id)
         if outcome := TrialOutcome.read(self._folder / trial.name):
             self._outcomes[trial] = outcome
-            news = f"validation {outcome.validation:.1f}"
+            news = f"validation {rounded(outcome.validation)}"
             news += f", stopped at step {outcome.steps[-1]:,.0f}" if outcome.stopped_early else ""
         else:
             self.failures[trial] = " ".join(((result or {}).get("failure") or _LOST).split())

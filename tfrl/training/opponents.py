@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,9 @@ def _found(opponent: object) -> Any:
         return name
     if callable(function := ids.attribute(name)):
         return function
+    module, colon, function_name = name.partition(":")
+    if colon and module in sys.modules:
+        raise InputError(f"The module {module} has no function {function_name!r} to be opponent.")
     raise InputError(
         f"`opponent` is {', '.join(NAMED_OPPONENTS)}, a .keras file, a SavedModel or "
         f"module:function, and {name!r} is none of those."
@@ -118,7 +122,16 @@ def _by_policy(policy: Policy, spaces: Spaces, role: str) -> Mover:
 
 
 def _by_function(function: Callable[..., Nested]) -> Mover:
-    if MASK not in inspect.signature(function).parameters:
+    signature = inspect.signature(function)
+    mask = {MASK: None} if MASK in signature.parameters else {}
+    try:
+        signature.bind(None, **mask)
+    except TypeError as error:
+        raise InputError(
+            f"An opponent is function(observation) or function(observation, {MASK}), and this one "
+            f"is function{signature}."
+        ) from error
+    if not mask:
         return lambda turn: function(turn.observation)
     return lambda turn: function(
         turn.observation, action_mask=turn.inputs[MASK][0] if MASK in turn.inputs else None
