@@ -21,6 +21,7 @@ AT_LEAST = {
     "sac": ("Pendulum-v1", -250),
     "rdpg": (BLIND, -250),
     "bcq": ("Pendulum-v1", -250),
+    "connect_four": ("pgx/connect_four", 0.8),
 }
 
 
