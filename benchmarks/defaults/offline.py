@@ -3,9 +3,11 @@
     python -m benchmarks.defaults.offline --data_dir=DIR [--sides=iql,bc] [--logs=hopper_good,...]
 
 The side "command" is `apps.train`, which holds episodes out and chooses between IQL and cloning.
+"td3_bc" is TD3+BC with critics like SAC's.
 Results are kept in offline.jsonl, by each log's fingerprint, and only missing runs are made.
 """
 
+import functools
 import tempfile
 import time
 from pathlib import Path
@@ -27,7 +29,15 @@ from tfrl.runs.plan import Plan
 from tfrl.training.fingerprint import fingerprint
 
 UPDATES, KEPT = 20_000, Path(__file__).with_name("offline.jsonl")
-_SIDES = ["bc", "iql", "command", "d3rlpy_iql", "d3rlpy_rebrac"]
+_SIDES = ["bc", "iql", "command", "td3_bc", "d3rlpy_iql", "d3rlpy_rebrac"]
+_NEED_A_BOX = ("td3_bc", "d3rlpy_iql", "d3rlpy_rebrac")
+_AGENTS = {
+    "bc": tfrl.BC,
+    "iql": tfrl.IQL,
+    "td3_bc": functools.partial(
+        tfrl.TD3, cloning_weight=0.1, atoms=101, unit_norm=True, hidden_units=(128, 128), tau=0.02
+    ),
+}
 
 SIDES = flags.DEFINE_list("sides", _SIDES, "The sides to train; with none, results are only shown.")
 CHOSEN = flags.DEFINE_list("logs", list(LOGS), "The logs.")
@@ -40,7 +50,7 @@ OUT = flags.DEFINE_string(
 
 def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
     if run.side != "command":
-        agent = {"bc": tfrl.BC, "iql": tfrl.IQL}[run.side](seed=run.seed)
+        agent = _AGENTS[run.side](seed=run.seed)
         agent.fit(log, steps=UPDATES, verbose=0)
         return agent
     save_dataset(log, folder / "log.npz")
@@ -94,7 +104,7 @@ def main(_: list[str]) -> None:
         rows.append([name, LOGS[name].kind, f"{log.episode_returns.mean():,.0f}"])
         for side in _SIDES:
             runs = [Run(side, "", name, fingerprint(log)[:8], UPDATES, int(s)) for s in SEEDS.value]
-            if side in SIDES.value and (task.continuous or "d3rlpy" not in side):
+            if side in SIDES.value and (task.continuous or side not in _NEED_A_BOX):
                 for run in (run for run in runs if run not in results.read(KEPT)):
                     complete(run, log)
             found = [results.read(KEPT)[run] for run in runs if run in results.read(KEPT)]
