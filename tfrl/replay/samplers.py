@@ -30,11 +30,15 @@ class NewGoals(NamedTuple):
 
 def pick_uniformly(storage: Storage, seed: tf.Tensor, count: int) -> Picks:
     """With replacement. Lanes may be uneven, or empty, where a game's players come and go."""
-    written = storage.written()
-    ends = tf.cumsum(written - storage.oldest())
-    places = noise.integers(noise.fork(seed)[1], count, ends[-1])
-    lanes = tf.reduce_sum(tf.cast(places[:, None] >= ends, tf.int64), axis=1)
-    times = places + tf.gather(written - ends, lanes)
+    lane_seed, time_seed = noise.fork(seed)
+    oldest = storage.oldest()
+    sizes = storage.written() - oldest
+    ends = tf.cumsum(sizes)
+    places = noise.integers(lane_seed, count, ends[-1])
+    by_size = tf.reduce_sum(tf.cast(places[:, None] >= ends, tf.int64), axis=1)
+    # Even lanes keep the draws of earlier releases, so that a stored run resumes as it would have.
+    lanes = tf.where(tf.reduce_all(tf.equal(sizes, sizes[0])), places % storage.lanes, by_size)
+    times = tf.gather(oldest, lanes) + noise.integers(time_seed, count, tf.gather(sizes, lanes))
     return Picks(lanes, times, tf.ones([count]))
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 import urllib3
 from google.protobuf import json_format
-from tensorflow_serving.apis import get_model_metadata_pb2
 
 from tfrl.errors import InputError
 from tfrl.runtime import json_text
@@ -48,6 +47,8 @@ class RemotePolicy:
         headers = {"Authorization": f"Basic {login}"} if login else {}
         self._connections = urllib3.PoolManager(headers=headers, timeout=_TIMEOUT, retries=_RETRIES)
         self._name = signature
+        from tensorflow_serving.apis import get_model_metadata_pb2  # `import tfrl` does without it.
+
         metadata = self._request("GET", "/metadata")
         try:
             definitions = json_format.ParseDict(
