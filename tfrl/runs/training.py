@@ -220,6 +220,7 @@ class Run:
         self.loop = self.agent.trainer.open(self.source)
         defaults = {k: v for k, v in self.agent.config.to_dict().items() if k in plan.unchosen}
         self.plan = dataclasses.replace(self.plan, settings=plan.settings | defaults)
+        self.agent.given_settings |= plan.unchosen  # The folder holds them now, as for a resume.
         if self.env and settings.training_wrappers and self.agent.cost_limits:
             limits.require_scored(self.agent, self.env)
         if self.env and self.offline:
