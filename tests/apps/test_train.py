@@ -16,6 +16,7 @@ from tfrl.forecasting import forecast
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.runs.training import Run
+from tfrl.runtime.console import rounded
 from tfrl.serving.saved_policy import SavedPolicy
 
 QUICK = ("--steps=256", "--final_episodes=2", "--eval_episodes=1", "--hidden_units=8")
@@ -38,8 +39,7 @@ def test_one_command_from_nothing_to_a_saved_model(tmp_path, monkeypatch):
     assert finished.stdout.startswith("Device: CPU")
     assert any((tmp_path / "cache").rglob("*.pb"))
     assert result["export_path"] == f"{tmp_path}/models/1"
-    shown = float(finished.stdout.partition("Score: ")[2].split()[0])
-    assert shown == pytest.approx(result["mean_return"], rel=0.005)
+    assert f"Score: {rounded(result['mean_return'])} ±" in finished.stdout
     assert result["export_path"] in finished.stdout
     assert read(run / "config.json")["agent"]["gamma"] == 0.9
     assert read(run / "config.json")["versions"]["keras"] == keras.__version__
