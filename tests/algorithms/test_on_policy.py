@@ -185,6 +185,27 @@ def test_ppo_stops_early_only_past_its_kl(target_kl, stops):
     assert int(agent.actor.optimizer.iterations) == (2 if stops else 8)
 
 
+@pytest.mark.parametrize(("step_back", "least", "most"), [(True, 0.002, 0.004), (False, 0.03, 9)])
+def test_ppo_takes_back_a_step_that_overshoots_its_kl(step_back, least, most):
+    one_step = {"num_envs": 8, "rollout_steps": 64, "batch_size": 512, "update_epochs": 1}
+    plain = {"hidden_units": (), "normalize_observations": False, "initial_log_std": -2.0}
+    agent = small(
+        "ppo", learning_rate=0.05, target_kl=0.002, step_back=step_back, **one_step, **plain
+    )
+    agent.build(Strict())
+    seen = {"observation": np.random.default_rng(0).uniform(-1, 1, (2000, 3)).astype("f")}
+
+    def mean_and_deviation():
+        policy = agent.distribution(seen, None)
+        return policy.mean.numpy(), np.exp(policy.log_std)
+
+    old_mean, old = mean_and_deviation()
+    agent.fit(Strict, steps=512, verbose=0)
+    new_mean, new = mean_and_deviation()
+    kl = np.log(new / old) + (old**2 + (old_mean - new_mean) ** 2) / (2 * new**2) - 0.5
+    assert least < kl.mean() < most
+
+
 def test_cvae_weights_are_capped_exponentials_of_the_advantage():
     agent = with_linear_critic(
         "cvae", gae_lambda=0.0, temperature=4.0, weight_cap=5.0, value_updates=3

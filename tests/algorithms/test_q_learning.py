@@ -95,8 +95,15 @@ def test_epsilon_falls_linearly_and_random_actions_obey_the_mask(steps, epsilon)
     assert counts[1] == counts[4] == 0
 
 
-def test_a_random_action_is_kept_up_and_epsilon_is_still_their_share():
-    agent = small("dqn", initial_epsilon=0.3, final_epsilon=0.3, random_run_steps=5, dueling=False)
+# A run goes on with the chance 0.8. With a share of a quarter, runs hold 1.25 of every 2 random
+# steps. After any other random step, a new one comes with the chance 0.3 / 1.7, and half repeat it.
+@pytest.mark.parametrize(
+    ("settings", "repeated"),
+    [({}, 0.8 + 0.2 * 0.3 / 3.8 / 2), ({"random_run_share": 0.25}, 0.5 + 0.5 * 0.3 / 1.7 / 2)],
+)
+def test_a_random_action_is_kept_up_and_epsilon_is_still_their_share(settings, repeated):
+    steady = {"initial_epsilon": 0.3, "final_epsilon": 0.3}
+    agent = small("dqn", random_run_steps=5, dueling=False, **steady, **settings)
     agent.build(Strict(action_space=Discrete(2)))
     constant(agent.critic, [1, 0])
     seen, state, taken = {"observation": tf.zeros([4000, 3])}, tf.zeros([4000, 2]), []
@@ -105,7 +112,37 @@ def test_a_random_action_is_kept_up_and_epsilon_is_still_their_share():
         state = decision.state
         taken.append(decision.action[:, 0].numpy() == 1)
     assert taken[-1].mean() == pytest.approx(0.3 / 2, abs=0.02)
-    assert taken[-1][taken[-2]].mean() == pytest.approx(0.8, abs=0.05)
+    assert taken[-1][taken[-2]].mean() == pytest.approx(repeated, abs=0.05)
+
+
+class PaidToCount(Counter):
+    """Only the first of the three actions earns the reward."""
+
+    def step(self, action):
+        seen, _, *ending = super().step(action)
+        return seen, float(action == 0), *ending
+
+
+# After its first step the best policy earns 0.5 + 0.25, and a random one a third of that.
+@pytest.mark.parametrize(("stops", "value"), [(True, 1.75), (False, 1.25)])
+def test_a_sum_of_rewards_values_the_policy_and_not_its_exploring(stops, value):
+    fitting = {"learning_rate": 0.02, "decay_steps": 1600, "batch_size": 64, "target_interval": 10}
+    random = {"final_epsilon": 1.0, "random_run_steps": 1, "replay_capacity": 400}
+    agent = small("dqn", gamma=0.5, stop_at_detours=stops, **fitting, **random)
+    agent.fit(PaidToCount(algo="dqn"), steps=1600, verbose=0)
+    assert agent.value([[0]])[0] == pytest.approx(value, abs=0.12)
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_dqn_starts_from_a_log_though_that_marks_no_detours(share):
+    agent, batches = small("dqn", "eager", gamma=0.5, dataset_share=share, warmup_steps=0), []
+    log = random_log(lambda: Counter(algo="dqn"), 300)
+    agent.fill_replay(dataclasses.replace(log, rewards=log.rewards * 100))
+    step = agent.train_step
+    agent.train_step = lambda batch: batches.append(batch) or step(batch)
+    agent.fit(Counter(algo="dqn"), steps=32, verbose=0)
+    rewards = np.concatenate([batch.reward for batch in batches])
+    assert set(rewards[rewards > 50]) == {100, 150, 175}
 
 
 def test_pqn_fits_lambda_returns():

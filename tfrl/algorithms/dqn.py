@@ -1,6 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), double (van Hasselt et al. 2016) and dueling."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import keras
 import tensorflow as tf
@@ -53,7 +54,17 @@ class DQNConfig(DistributionSettings, DQNSettings):
     learning_rate: Rate = 1e-3
     n_step: int | None = None
     target_interval: int = 40
-    random_run_steps: float = 3.0
+    final_epsilon: Adjustable = 0.15
+    exploration_steps: int = 30_000
+    random_run_steps: float = 10.0
+    random_run_share: float = 0.25
+    stop_at_detours: Annotated[
+        bool, Option("A sum of n_step rewards ends before an action that was not the greedy one.")
+    ] = True
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"random_run_share": 1.0} if "random_run_steps" in given else {}
 
 
 @register("dqn")
@@ -91,9 +102,9 @@ class DQN(OffPolicyAgent):
         return self.epsilon_greedy.state_size
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
-        return self.epsilon_greedy.explore(
-            self.epsilon_greedy.q_values(observation), observation, state, seeds
-        )
+        values = self.epsilon_greedy.q_values(observation)
+        marks_detours = self.config.stop_at_detours and self.config.n_step != 1
+        return self.epsilon_greedy.explore(values, observation, state, seeds, marks_detours)
 
     def next_values(self, observation: Observation) -> tf.Tensor:
         """The target's output for the best action, which in double Q-learning the critic picks."""

@@ -18,7 +18,7 @@ from tfrl.batches.experience import Decision, EpisodeTotals, Experience
 from tfrl.envs.players.opening import Players
 from tfrl.networks.network import Logs, Network, descend, penalty
 from tfrl.ops import losses, statistics
-from tfrl.ops.distributions import Joint
+from tfrl.ops.distributions import ClosedForm, Joint
 from tfrl.runtime.control import Minibatches
 from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation
@@ -26,6 +26,7 @@ from tfrl.spaces.spaces import Observation
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 # About how many minibatches the policy needs to answer a small change in the price of a cost.
 _MINIBATCHES_TO_ANSWER = 20
+_KL_TOLERANCE = 1.5
 
 
 class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
@@ -34,7 +35,6 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     learning_rate: Rate = 1e-3
     scale_choices: bool = True
     entropy_weight: Adjustable | None = None
-    gae_lambda: Adjustable = 0.9
     initial_log_std: float = -0.5
     update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 10
     batch_size: Annotated[
@@ -50,9 +50,13 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     target_kl: Annotated[
         Adjustable | None,
         Option(
-            "Stop learning from a rollout once a minibatch's KL passes 1.5 times this.", above=0
+            f"Leave a rollout once a minibatch's KL passes {_KL_TOLERANCE} times this.",
+            above=0,
         ),
     ] = 0.04
+    step_back: Annotated[
+        bool, Option("If the policy ends up past that KL, take back part of its move.")
+    ] = True
     central_critic: Annotated[
         bool,
         Option("In a PettingZoo game, the critic also sees its state, or else every observation."),
@@ -125,14 +129,43 @@ class PPO(OnPolicyAgent):
         return self._run_epochs(self.cost_limiter.charge(sampled)) | self.cost_limiter.logs()
 
     def _run_epochs(self, rollout: Experience) -> Logs:
-        target_kl, batches = self.current("target_kl"), self._minibatches(rollout)
+        batches = self._minibatches(rollout)
+        if self.config.target_kl is None or not self.config.step_back:
+            return self._learn_from_all(batches)
+        before = [tf.identity(weight.value) for weight in self.actor.trainable_variables]
+        logs = self._learn_from_all(batches)
+        self._step_back(before, batches[0])
+        return logs
+
+    def _step_back(self, before: list[tf.Tensor], batch: AdvantageBatch) -> None:
+        """Keep as much of the actor's move as `target_kl` allows. A KL grows as its square.
+
+        The clip and the early stop only notice a move that has been made. Once a policy is narrow,
+        one gradient step can take it so far that it never recovers.
+        """
+        log_ratios = self._log_ratios(self.actor.distribution(batch.policy_inputs), batch)
+        kl = statistics.mean(losses.sampled_kl(log_ratios), batch.weights)
+        limit = _KL_TOLERANCE * self.current("target_kl")
+        kept = tf.sqrt(limit / tf.maximum(kl, limit))
+        for weight, old in zip(self.actor.trainable_variables, before, strict=True):
+            nearer = old + tf.cast(kept, old.dtype) * (weight.value - old)
+            weight.assign(tf.where(kl > limit, nearer, weight.value))
+
+    def _log_ratios(self, policy: ClosedForm, batch: AdvantageBatch) -> tf.Tensor:
+        log_ratios = policy.log_probability(batch.actions) - batch.extras["log_probability"]
+        if self.cost_limiter:  # In a trial the ratio means nothing, and it could overflow.
+            return tf.where(batch.weights > 0, log_ratios, 0.0)
+        return log_ratios
+
+    def _learn_from_all(self, batches: Minibatches[AdvantageBatch]) -> Logs:
+        target_kl = self.current("target_kl")
         if batches.count == 1:
             # With no loop between them, XLA shares the critic's pass for GAE with this step's.
             return self._learn(batches[0])
 
         def unfinished(done: tf.Tensor, _: Logs, kl: tf.Tensor) -> tf.Tensor:
             more = done < batches.count
-            return more if target_kl is None else more & (kl <= 1.5 * target_kl)
+            return more if target_kl is None else more & (kl <= _KL_TOLERANCE * target_kl)
 
         def step(done: tf.Tensor, sums: Logs, _: tf.Tensor) -> tuple[tf.Tensor, Logs, tf.Tensor]:
             logs = self._learn(batches[done])
@@ -158,9 +191,7 @@ class PPO(OnPolicyAgent):
         clip, weights = self.current("clip_ratio"), batch.weights
         with tf.GradientTape() as tape:
             policy, critic_loss = self.policy_and_critic_loss(batch)
-            log_ratios = policy.log_probability(batch.actions) - batch.extras["log_probability"]
-            if self.cost_limiter:  # In a trial the ratio means nothing, and it could overflow.
-                log_ratios = tf.where(weights > 0, log_ratios, 0.0)
+            log_ratios = self._log_ratios(policy, batch)
             ratios, entropy = tf.exp(log_ratios), statistics.mean(policy.entropy(), weights)
             surrogate = losses.clipped_surrogate(ratios, batch.advantages, clip)
             actor_loss = -statistics.mean(surrogate, weights)

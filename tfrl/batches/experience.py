@@ -18,6 +18,9 @@ MASK_FIELDS = ("action_masks", "next_action_masks")
 # Further tensors by name, with one row for each step.
 Extras = Mapping[str, tf.Tensor]
 _NO_EXTRAS: Extras = {}
+# An extra that is 1 where exploring left the policy's own action. A replay ends its sums of rewards
+# before such a step, since what follows it is not what the policy would have earned.
+DETOUR = "detour"
 
 
 class Decision(NamedTuple):

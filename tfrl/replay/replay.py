@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.batches.experience import Experience, Sequences, Transitions, bytes_of
+from tfrl.batches.experience import DETOUR, Experience, Sequences, Transitions, bytes_of
 from tfrl.batches.specs import ReplaySpec, SequenceSpec, TransitionSpec
 from tfrl.envs.goals import Goals
 from tfrl.errors import InputError
@@ -85,6 +85,8 @@ class Replay:
                 f"A replay of {room:,} steps cannot start from {count:,} transitions. Raise "
                 "`replay_capacity`."
             )
+        if DETOUR in self.storage.columns.extras:  # A log does not say where it made any.
+            steps = steps._replace(extras={DETOUR: np.zeros(count, np.float32)})
         self.refill(steps, np.array_split(np.arange(count), lanes), np.zeros(lanes, np.int64))
         self.storage.end_episodes()
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfrl.batches.experience import Sequences, Transitions
+from tfrl.batches.experience import DETOUR, Sequences, Transitions
 from tfrl.batches.specs import SequenceSpec
 from tfrl.envs.goals import ACHIEVED, DESIRED, Goals
 from tfrl.ops import noise, returns, statistics
@@ -49,7 +49,10 @@ def read_transitions(
     n_step: int,
     new: NewGoals | None = None,
 ) -> Transitions:
-    """Each pick with up to `n_step` rewards: fewer where its episode, or what is stored, ends."""
+    """Each pick with up to `n_step` rewards.
+
+    It has fewer where its episode or what is stored ends, and where a `DETOUR` follows.
+    """
     columns, offsets = storage.columns, tf.range(n_step, dtype=tf.int64)
     lanes, times = picks.lanes[:, None], picks.times[:, None] + offsets
     rows = storage.rows(lanes, times)
@@ -60,7 +63,10 @@ def read_transitions(
     discounts, last_rows = returns.discounts(terminated, tf.cast(gamma, tf.float32)), rows[:, 0]
     if n_step > 1:
         is_newest = times >= tf.gather(storage.written(), lanes) - 1
-        counted = _until_first(storage.ended(rows) | terminated | is_newest)
+        is_last = storage.ended(rows) | terminated | is_newest
+        if DETOUR in columns.extras:
+            is_last |= columns.extras[DETOUR].gather(storage.rows(lanes, times + 1)) > 0
+        counted = _until_first(is_last)
         powers = gamma ** tf.cast(offsets, tf.float64)
         decays = tf.where(counted, tf.cast(powers, tf.float32), 0.0)
         last = tf.reduce_sum(tf.cast(counted, tf.int64), axis=1) - 1
@@ -126,7 +132,7 @@ def _read(
         next_observation=storage.observations(columns.next_observation, last_rows),
         weight=weights,
         index=rows,
-        extras={name: column.gather(rows) for name, column in columns.extras.items()},
+        extras={name: each.gather(rows) for name, each in columns.extras.items() if name != DETOUR},
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfrl.batches.experience import Experience
+from tfrl.batches.experience import DETOUR, Experience
 from tfrl.batches.specs import ReplaySpec, RolloutSpec
 from tfrl.envs.compiled.simulator import Simulator
 from tfrl.envs.goals import Goals, require_goals
@@ -115,7 +115,7 @@ class Replays:
         name = type(self._learner).__name__
         if self._learner.cost_limits:
             raise InputError("`cost_limits` reads an environment's info, and a dataset has none.")
-        if extras := ", ".join(extras_of(self._learner)):
+        if extras := ", ".join(name for name in extras_of(self._learner) if name != DETOUR):
             raise InputError(f"{name} records {extras} as it acts, which a dataset does not hold.")
         if keys := ", ".join(f"info[{key!r}]" for key in self.spec.info):
             raise InputError(f"{name} learns from {keys}, which a dataset does not hold.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import tensorflow as tf
 
 from tfrl.agent.algorithm import Algorithm
-from tfrl.batches.experience import Decision
+from tfrl.batches.experience import DETOUR, Decision
 from tfrl.errors import InputError
 from tfrl.networks.critic import Critic
 from tfrl.networks.heads import ValueHead
@@ -29,6 +29,15 @@ class QLearningSettings(Config):
     ] = 20_000
     random_run_steps: Annotated[
         float, Option("For how many steps a random action is kept up, on average.", at_least=1)
+    ] = 1.0
+    random_run_share: Annotated[
+        float,
+        Option(
+            "The share of random actions that start such a run. It is 1 if random_run_steps is "
+            "given.",
+            at_least=0,
+            at_most=1,
+        ),
     ] = 1.0
 
 
@@ -89,22 +98,31 @@ class EpsilonGreedy:
         return self._agent.spaces.actions.width if self._agent.config.random_run_steps > 1 else 0
 
     def explore(
-        self, values: tf.Tensor, observation: Observation, state: tf.Tensor, seeds: tf.Tensor
+        self,
+        values: tf.Tensor,
+        observation: Observation,
+        state: tf.Tensor,
+        seeds: tf.Tensor,
+        marks_detours: bool = False,
     ) -> Decision:
-        keep = 1 - 1 / self._agent.config.random_run_steps
+        config = self._agent.config
+        keep, share = 1 - 1 / config.random_run_steps, config.random_run_share
+        mean_length = share * config.random_run_steps + 1 - share
 
         def choose() -> list[tf.Tensor]:
             chance, draws = tf.split(noise.uniform(seeds, 1 + values.shape[1]), [1, -1], axis=-1)
-            epsilon = self.epsilon()
+            of_random = of_run = epsilon = self.epsilon()
             if keep:
-                # Runs start less often, so that epsilon is still the share of random actions.
-                start = epsilon * (1 - keep) / (1 - epsilon * keep)
+                # New random actions come less often, so that epsilon is still the share of all.
                 kept = keep * tf.reduce_sum(state, axis=-1, keepdims=True)
-                epsilon = kept + (1 - kept) * start
+                of_new = (1 - kept) * epsilon / (mean_length * (1 - epsilon) + epsilon)
+                of_random, of_run = kept + of_new, kept + share * of_new
                 draws += tf.where(chance < kept, state, 0.0)
-            is_random = chance < epsilon
-            action = self.best_choice(tf.where(is_random, draws, values), observation)
-            return [action, tf.where(is_random, self._agent.spaces.actions.encode(action), 0.0)]
+            action = self.best_choice(tf.where(chance < of_random, draws, values), observation)
+            is_detour = tf.not_equal(action, self.best_choice(values, observation))[:, 0]
+            run = tf.where(chance < of_run, self._agent.spaces.actions.encode(action), 0.0)
+            return [action, run, tf.cast(is_detour, tf.float32)]
 
-        action, run = control.fused(choose)
-        return Decision(action, run if keep else None)
+        action, run, is_detour = control.fused(choose)
+        extras = {DETOUR: is_detour} if marks_detours else {}
+        return Decision(action, run if keep else None, extras=extras)
