@@ -63,7 +63,7 @@ def test_a2c_teaches_the_critic_returns_and_the_actor_advantages():
     ("ratio", "counted"), [(1.0, [1, 1, 1, 1]), (1.5, [0, 0, 1, 1]), (0.5, [1, 1, 0, 0])]
 )
 def test_ppo_descends_the_clipped_surrogate(ratio, counted):
-    plain = {"hidden_units": (), "optimizer": "sgd", "max_gradient_norm": None}
+    plain = {"hidden_units": (), "optimizer": "sgd", "max_gradient_norm": None, "step_back": False}
     agent = with_linear_critic("ppo", gae_lambda=0.0, update_epochs=1, learning_rate=0.01, **plain)
     agent.actor.set_weights([0 * weight for weight in agent.actor.get_weights()])
     advantages, actions = np.array([9, 2, -4, -8]), np.arange(1, 5) / 8
@@ -230,7 +230,7 @@ def test_cvae_can_update_after_whole_episodes():
 
 
 def test_ppos_entropy_bonus_widens_the_policy():
-    plain = {"optimizer": "sgd", "max_gradient_norm": None, "update_epochs": 1}
+    plain = {"optimizer": "sgd", "max_gradient_norm": None, "update_epochs": 1, "step_back": False}
     agent = with_linear_critic("ppo", entropy_weight=0.5, learning_rate=0.01, **plain)
     agent.critic.set_weights([np.float32([[0]]), np.float32([0])])
     unpaid = {"reward": tf.zeros([4, 1]), "extras": {"log_probability": tf.zeros([4, 1])}}

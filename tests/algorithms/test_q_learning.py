@@ -184,7 +184,8 @@ def test_pqn_bootstraps_from_the_true_next_observation(time_limit):
 
 @pytest.mark.parametrize("algo", ["dqn", "td3", "sac"])
 def test_n_steps_and_priorities_find_the_true_values(algo):
-    quiet = {"temperature": 1e-6, "tune_temperature": False} if algo == "sac" else {}
+    own = {"sac": {"temperature": 1e-6, "tune_temperature": False}}
+    quiet = (own | {"dqn": {"stop_at_detours": False}}).get(algo, {})
     # The target never moves, so only three summed steps can reach the first state's value.
     options = {"n_step": 3, "priority_exponent": 0.6, "tau": 1e-9, "updates_per_step": 2.0}
     agent = small(algo, gamma=0.5, learning_rate=0.02, decay_steps=400, **options, **quiet)

@@ -171,8 +171,8 @@ def test_what_cannot_work_is_refused_in_one_line(setting, message):
 
 
 def averaging(algo):
-    # Keras averages a weight before its constraint is applied.
-    agent = stepwise(algo, unit_norm=False)
+    # Keras averages a weight before its constraint is applied, and before PPO steps back.
+    agent = stepwise(algo, unit_norm=False, **({"step_back": False} if algo == "ppo" else {}))
     agent.compile(keras.optimizers.Adam(0.05, use_ema=True, ema_momentum=0.75), run_eagerly=True)
     return agent
 

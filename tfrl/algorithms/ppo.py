@@ -35,6 +35,7 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     learning_rate: Rate = 1e-3
     scale_choices: bool = True
     entropy_weight: Adjustable | None = None
+    gae_lambda: Adjustable = 0.9
     initial_log_std: float = -0.5
     update_epochs: Annotated[int, Option("Passes over each rollout.", at_least=1)] = 10
     batch_size: Annotated[

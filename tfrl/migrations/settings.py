@@ -27,6 +27,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "entropy_weight": 0.0,
         "target_kl": None,
         "step_back": False,
+        "gae_lambda": 0.95,
     },
     "PQNConfig": {"max_gradient_norm": 10.0},
     "ReplayConfig": {"reward_clip": 100.0, "least_label_count": 0},
