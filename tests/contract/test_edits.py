@@ -295,8 +295,8 @@ def test_exploration_that_is_asked_for_starts_at_its_beginning():
     for agent in (asked, plain):
         agent.init_from(earlier)
         agent.clock.steps.assign_add(1000)
-    assert float(asked.epsilon_greedy.epsilon()) == pytest.approx((0.5 + 0.05) / 2)
-    assert float(plain.epsilon_greedy.epsilon()) == pytest.approx(1 - 0.95 * 3048 / 20_000)
+    assert float(asked.epsilon_greedy.epsilon()) == pytest.approx((0.5 + 0.15) / 2)
+    assert float(plain.epsilon_greedy.epsilon()) == pytest.approx(1 - 0.85 * 3048 / 30_000)
 
 
 @pytest.mark.parametrize(
