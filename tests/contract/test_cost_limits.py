@@ -140,6 +140,24 @@ def test_costs_count_where_no_reward_ever_comes_and_for_any_spaces():
     assert agent.scale_rewards(tf.constant(-1.0)) < 0
 
 
+def test_a_limit_that_costs_nothing_leaves_the_first_update_as_it_was():
+    agents = [small("ppo", "eager", cost_limits=limits) for limits in (None, {"wear": 99})]
+    plain, limited = (agent.fit(Worn, steps=1, verbose=0).history for agent in agents)
+    assert limited["price_wear"] == [0]
+    assert limited["critic_loss"] == pytest.approx(plain["critic_loss"], rel=0.01)
+
+
+def test_rewards_of_zero_keep_no_trace_of_the_charges_that_gave_them_a_scale():
+    agent = small("ppo", "eager", cost_limits=LIMITS)
+    agent.build(Worn)
+    scaler, zeros, valid = agent.scale_rewards, tf.zeros(49), tf.ones(49, tf.bool)
+    for charges in np.random.default_rng(0).random((10, 49), "f"):
+        scaler.update(zeros, valid)
+        assert float(scaler.unit()) == 0
+        scaler.fall_back_on(charges)
+        assert float(scaler.unit()) == pytest.approx(np.sqrt(np.mean(charges**2)))
+
+
 def test_an_export_that_jumps_between_two_costs_is_mostly_on_the_safe_side():
     """The price sets the chance of a costly choice, which the export makes if that is over 0.5."""
     agent = small("ppo", cost_limits={"wear": 0.6}, num_envs=100, rollout_steps=1)

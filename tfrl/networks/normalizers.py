@@ -55,7 +55,16 @@ class RunningMoments(keras.Layer):
 
     def prime(self, rows: tf.Tensor, valid: tf.Tensor) -> None:
         """If nothing but zeros has been seen, take the moments of `rows`, and count none."""
-        blank = tf.equal(self.count.value, 0) | tf.reduce_all(tf.equal(self.root_mean_square(), 0))
+        self._stand_in(rows, valid, tf.equal(self.count.value, 0) | self._is_zero())
+
+    def fall_back_on(self, rows: tf.Tensor) -> None:
+        """Like `prime`, but it keeps the moments that `prime` took, unless they are zero."""
+        self._stand_in(rows, tf.ones(tf.shape(rows)[:1], tf.bool), self._is_zero())
+
+    def _is_zero(self) -> tf.Tensor:
+        return tf.reduce_all(tf.equal(self.root_mean_square(), 0))
+
+    def _stand_in(self, rows: tf.Tensor, valid: tf.Tensor, blank: tf.Tensor) -> None:
         none = tf.zeros_like(self.count.value)
         _, *moments = statistics.merge_moments(
             none, self.mean.value, self.variance.value, rows, valid
@@ -180,6 +189,10 @@ class RewardScaler:
     def prime(self, signal: tf.Tensor, valid: tf.Tensor) -> None:
         if self.normalizes:
             self.moments.prime(signal, valid)
+
+    def fall_back_on(self, signal: tf.Tensor) -> None:
+        if self.normalizes:
+            self.moments.fall_back_on(signal)
 
     def update(self, signal: tf.Tensor, valid: tf.Tensor) -> None:
         if self.normalizes:

@@ -39,6 +39,8 @@ def merge_moments(
     valid = tf.reshape(valid, [-1] + [1] * mean.shape.rank)
     rows = tf.cast(rows, mean.dtype)
     zero = tf.zeros([], mean.dtype)
+    # A mean of no rows would leave its rounding behind, and give rows of zeros a tiny scale.
+    mean = tf.where(count > 0, mean, zero)
     total = count + tf.reduce_sum(tf.cast(valid, count.dtype))
     divisor = tf.maximum(total, 1.0)
     new_mean = mean + tf.reduce_sum(tf.where(valid, rows - mean, zero), axis=0) / divisor

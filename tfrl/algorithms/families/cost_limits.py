@@ -179,8 +179,7 @@ class CostLimiter(keras.Layer):
         costs = tf.stack([steps.info[key] for key in agent.cost_limits], axis=-1)
         charges = tf.reduce_sum(tf.cast(self.prices.value, tf.float32) * costs, axis=-1)
         # While every reward has been zero, rewards have no scale, and the charges must give one.
-        rows = tf.reshape(charges, [-1])
-        agent.scale_rewards.prime(rows, tf.ones_like(rows, tf.bool))
+        agent.scale_rewards.fall_back_on(tf.reshape(charges, [-1]))
         return steps._replace(reward=steps.reward - charges)
 
     def logs(self) -> Logs:
