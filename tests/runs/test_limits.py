@@ -53,6 +53,7 @@ def test_a_limit_is_broken_only_beyond_the_sampling_error():
     verdicts = limits.judge(episodes, {"a": 5, "b": 5, "c": 0})
     assert [each["kept"] for each in verdicts.values()] == [True, False, True]
     assert verdicts["a"]["error"] == pytest.approx(2 * (8 / 3) ** 0.5 / 2)
+    assert "a: 6 ± 1.6 an episode, which is within sampling error of" in limits.describe(verdicts)
 
 
 def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, capsys):
@@ -68,8 +69,9 @@ def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, c
     assert not TrialOutcome.read(folder).keeps_limits
 
     flags |= {"cost_limits": {"wear": 4}, "init_from": "moved/best.keras", "run_dir": "kept"}
-    train.report(training.train(Plan.make("ppo", flags | {"steps": 8}), verbose=False))
-    assert "keeps its limit of 4" in capsys.readouterr().out
+    train.report(training.train(Plan.make("ppo", flags | {"steps": 8})))
+    printed = capsys.readouterr().out
+    assert "val_info_wear: 4" in printed and "keeps its limit of 4" in printed
     assert len(list(tmp_path.glob("saved_models/*/1"))) == 1
 
 

@@ -141,16 +141,18 @@ class Videos(keras.callbacks.Callback):
 class ProgressDisplay(keras.callbacks.Callback):
     """One bar for the whole run, in steps. A pipe or a file gets a plain line now and then."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, cost_limits: limits.Limits) -> None:
         super().__init__()
-        bar = keras.utils.Progbar(steps, interval=0.1, stateful_metrics=_SHOWN)
+        # Under a limit the return may fall, and the costs beside it show why.
+        self._names = [*_SHOWN, *(f"val_info_{key}" for key in cost_limits)]
+        bar = keras.utils.Progbar(steps, interval=0.1, stateful_metrics=self._names)
         self._bar = bar if console.is_interactive() else None
         self._shown: dict[str, float] = {}
         self._steps, self._total, self._printed_at = 0, steps, -math.inf
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._shown |= {
-            name: logs[name] for name in _SHOWN if math.isfinite(logs.get(name, math.nan))
+            name: logs[name] for name in self._names if math.isfinite(logs.get(name, math.nan))
         }
         self._steps = min(int(logs["steps"]), self._total)
         self._show(last=False)

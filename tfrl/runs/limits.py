@@ -63,6 +63,13 @@ def are_kept(result: Mapping[str, Any]) -> bool:
 def describe(verdicts: Verdicts) -> str:
     return "\n".join(
         f"{key}: {each['mean']:.4g} ± {each['error']:.2g} an episode, which "
-        f"{'keeps' if each['kept'] else 'BREAKS'} its limit of {each['limit']:g}"
+        f"{_standing(each)} its limit of {each['limit']:g}"
         for key, each in verdicts.items()
     )
+
+
+def _standing(verdict: Mapping[str, Any]) -> str:
+    if not verdict["kept"]:
+        return "BREAKS"
+    is_over = verdict["mean"] > verdict["limit"] + _ROUNDING * abs(verdict["limit"])
+    return "is within sampling error of" if is_over else "keeps"

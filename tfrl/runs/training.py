@@ -332,7 +332,7 @@ class Run:
         callbacks += [*extra, records, saver]
         if self.verbose:
             # After the checkpoint, since the signal that asks for one may have closed the terminal.
-            callbacks.append(ProgressDisplay(settings.steps))
+            callbacks.append(ProgressDisplay(settings.steps, self.agent.cost_limits))
         validated = self.env if settings.eval_episodes and not self.validation else None
         self.agent.fit(
             self.source,
