@@ -17,7 +17,7 @@ def draw(algo: str, columns: dict[str, Column], path: str) -> None:
     """tfrl's scores are bars, from the best to the worst, and the baselines' are marks."""
     ours = next((column for side, column in columns.items() if side not in BASELINES), {})
     tasks = sorted(ours, key=lambda task: -ours[task].score)
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
     axes = figure.subplots()
     names = [task + "*" * TASKS[task].held_out for task in tasks]
     axes.bar(names, [ours[task].score for task in tasks], label="tfrl", color="lightsteelblue")
@@ -32,5 +32,5 @@ def draw(algo: str, columns: dict[str, Column], path: str) -> None:
     axes.set(ylim=(0, 1.02), xmargin=0.01, ylabel="0: best constant, 1: best known")
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=100)
