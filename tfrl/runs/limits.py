@@ -50,7 +50,7 @@ def judge(episodes: pd.DataFrame, limits: Limits) -> Verdicts:
         costs = episodes[f"info_{key}"].fillna(0).to_numpy()
         mean = float(costs.mean())
         error = _STANDARD_ERRORS * float(costs.std() / np.sqrt(max(len(costs) - 1, 1)))
-        kept = mean - error <= limit + _ROUNDING * abs(limit)
+        kept = _is_within(mean - error, limit)
         verdicts[key] = {"limit": limit, "mean": mean, "error": error, "kept": kept}
     return verdicts
 
@@ -71,5 +71,10 @@ def describe(verdicts: Verdicts) -> str:
 def _standing(verdict: Mapping[str, Any]) -> str:
     if not verdict["kept"]:
         return "BREAKS"
-    is_over = verdict["mean"] > verdict["limit"] + _ROUNDING * abs(verdict["limit"])
-    return "is within sampling error of" if is_over else "keeps"
+    return (
+        "keeps" if _is_within(verdict["mean"], verdict["limit"]) else "is within sampling error of"
+    )
+
+
+def _is_within(cost: float, limit: float) -> bool:
+    return cost <= limit + _ROUNDING * abs(limit)
