@@ -9,6 +9,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 import tfrl
 from tests.contract.outside_judge import nodes_run, unchecked_callable
 from tests.contract.test_gpu_guards import has_kernel, is_host_arithmetic, needs_gpu_kernels
+from tests.toys import ROOT
+from tfrl.migrations import exports
+from tfrl.runtime import private_apis
 from tfrl.serving.saved_policy import SavedPolicy
 from tfrl.spaces.spaces import Spaces
 
@@ -129,6 +132,32 @@ def test_the_logged_probability_is_a_density_inside_the_bounds_and_a_tail_on_the
     np.testing.assert_allclose(logged["log_probability"], expected, atol=1e-4)
 
 
+def is_text(node):
+    return node.attr["dtype"].type == tf.string.as_datatype_enum if "dtype" in node.attr else False
+
+
+def test_a_message_is_a_plain_constant_which_tensorflow_keeps_off_a_gpu(choosing):
+    """Any other op that gives a fixed text is put on the GPU, and then folded into one there."""
+    nodes = nodes_run(choosing.model.graph_def, choosing.model.signature_def["serving_default"])
+    assert {node.op for node in nodes if is_text(node)} == {"Const"}
+
+
+def test_an_export_of_the_last_release_is_loaded_with_such_messages_and_keeps_its_checks():
+    folder = ROOT / "saved_models/zoo/connect_four/1"
+    stored = (folder / "saved_model.pb").read_bytes()
+    assert b"HostConst" in stored
+    with exports.fit_for_a_gpu(folder / "saved_model.pb") as mended:
+        [graph] = private_apis.meta_graphs((mended / "saved_model.pb").read_bytes())
+    nodes = nodes_run(graph.graph_def, graph.signature_def["serving_default"])
+    assert {node.op for node in nodes if is_text(node)} == {"Const"}
+    policy = SavedPolicy(folder)
+    blank = {name: np.zeros([1, *spec.shape[1:]]) for name, spec in policy.inputs.items()}
+    assert policy(blank | {"action_mask": np.eye(7)[[5]]})["action"] == [5]
+    with pytest.raises(tfrl.InputError, match="action_mask allows no action"):
+        policy(blank)
+    assert (folder / "saved_model.pb").read_bytes() == stored
+
+
 @needs_gpu_kernels
 def test_every_op_has_a_gpu_kernel_for_its_dtypes(choosing, steering):
     missing = {
@@ -136,7 +165,7 @@ def test_every_op_has_a_gpu_kernel_for_its_dtypes(choosing, steering):
         for model in (choosing.model, steering.model)
         for name in ("serving_default", "sample_logged")
         for node in nodes_run(model.graph_def, model.signature_def[name])
-        if not (has_kernel(node, ["GPU", "DEFAULT"]) or is_host_arithmetic(node))
+        if not (has_kernel(node, ["GPU", "DEFAULT"]) or is_host_arithmetic(node) or is_text(node))
     }
     assert not missing
 

@@ -92,6 +92,19 @@ def meta_graphs(saved_model_pb: bytes) -> Sequence[tf.compat.v1.MetaGraphDef]:
     return SavedModel.FromString(saved_model_pb).meta_graphs
 
 
+@_needed_for("Opening a SavedModel of an earlier release", "TensorFlow")
+def with_op_replaced(saved_model_pb: bytes, old: str, new: str) -> bytes:
+    """With one kind of op for another in every function. TensorFlow cannot edit a loaded one."""
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    model = SavedModel.FromString(saved_model_pb)
+    for graph in model.meta_graphs:
+        for function in graph.graph_def.library.function:
+            for node in function.node_def:
+                node.op = new if node.op == old else node.op
+    return model.SerializeToString()
+
+
 @_needed_for("Exporting columns whose names are no Python names", "TensorFlow")
 def with_input_keys(saved_model_pb: bytes, keys: Mapping[str, Mapping[str, str]]) -> bytes:
     """With each signature's inputs renamed. `tf.saved_model.save` takes only Python's names."""

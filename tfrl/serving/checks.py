@@ -119,10 +119,5 @@ def _require_finite(values: tf.Tensor, message: str) -> None:
 
 
 def require(condition: tf.Tensor, message: str) -> tf.Operation:
-    # A plain constant of text has no GPU kernel, and `tf.debugging.Assert` adds a branch.
-    attributes = {
-        "value": tf.compat.v1.AttrValue(tensor=tf.make_tensor_proto(message)),
-        "dtype": tf.compat.v1.AttrValue(type=tf.string.as_datatype_enum),
-    }
-    text = condition.graph.create_op("HostConst", [], [tf.string], attrs=attributes)
-    return tf.raw_ops.Assert(condition=condition, data=text.outputs)
+    # `tf.debugging.Assert` would add a branch.
+    return tf.raw_ops.Assert(condition=condition, data=[message])

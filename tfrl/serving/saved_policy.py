@@ -9,6 +9,7 @@ import tensorflow as tf
 from google.protobuf import json_format
 
 from tfrl.errors import InputError
+from tfrl.migrations import exports
 from tfrl.runtime import devices, private_apis
 from tfrl.serving.records import parameter_name
 from tfrl.serving.signatures import DEFAULT_SIGNATURE, Arrays, find_signature, read_signatures
@@ -22,7 +23,8 @@ class SavedModel:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self._loaded = tf.saved_model.load(str(folder), tags=tf.saved_model.SERVING)
+            with exports.fit_for_a_gpu(folder / GRAPH_FILE) as loadable:
+                self._loaded = tf.saved_model.load(str(loadable), tags=tf.saved_model.SERVING)
             stored = private_apis.meta_graphs((folder / GRAPH_FILE).read_bytes())
             graph = next(
                 graph
