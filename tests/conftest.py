@@ -13,6 +13,8 @@ from absl import flags
 from absl.testing import flagsaver
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Many tests compare runs bit for bit, and a GPU adds up in no fixed order.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
 # Set here, so that this process and all its children, apps.serve included, round alike.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 # A test may import Ray before tfrl has told it to stay on loopback.

@@ -303,3 +303,13 @@ def test_the_gradient_guard_bites(reduce, expected):
         return [tape.gradient(loss, weights)]
 
     assert trace_function(gradient).extremes == expected
+
+
+def test_an_op_that_cannot_run_where_it_was_put_runs_on_the_cpu():
+    """A GPU that is not there stands in for a kernel that is not there."""
+
+    def misplaced(values):
+        with tf.device("/GPU:99"):
+            return [values + 1]
+
+    assert direct_call.DirectCall(misplaced, jit_compile=False)(np.float32([1])) == [2]

@@ -10,6 +10,9 @@ import tensorflow as tf
 from tfrl.runtime import private_apis, stable_names
 from tfrl.runtime.compile_cache.enabling import sync_compile_cache
 
+# As under `tf.function`, an op that has no GPU kernel runs on the CPU.
+_SOFT_PLACEMENT = tf.compat.v1.ConfigProto(allow_soft_placement=True).SerializeToString()
+
 
 class DirectCall:
     """`function` as a graph that takes and returns a list of arrays, traced on the first call.
@@ -48,7 +51,10 @@ class DirectCall:
 
     def _run(self, function: Any, arrays: tuple[Any, ...]) -> list[Any]:
         results = tf.raw_ops.StatefulPartitionedCall(
-            args=[*arrays, *self._captures], Tout=self._dtypes, f=function
+            args=[*arrays, *self._captures],
+            Tout=self._dtypes,
+            f=function,
+            config_proto=_SOFT_PLACEMENT,
         )
         return [result.numpy() for result in results]
 
