@@ -1,5 +1,6 @@
 """An export refuses bad inputs by itself, in a session that checks no more than a server's does."""
 
+import keras
 import numpy as np
 import pytest
 import scipy.stats
@@ -130,6 +131,16 @@ def test_the_logged_probability_is_a_density_inside_the_bounds_and_a_tail_on_the
     expected = np.where(actions % 4 == 0, policy.logcdf(0), policy.logpdf(actions))
     assert 0 < np.sum(actions % 4 == 0) < 200
     np.testing.assert_allclose(logged["log_probability"], expected, atol=1e-4)
+
+
+def test_the_default_export_loads_with_no_warning(tmp_path, caplog):
+    agent = tfrl.PPO()
+    agent.build((Box(-1, 1, (2,)), Box(-1, 1, (1,))))
+    agent.export(tmp_path / "1")
+    caplog.clear()
+    SavedPolicy(tmp_path)
+    assert not caplog.messages
+    assert agent.actor.tower.hidden[0].activation is keras.activations.silu
 
 
 def is_text(node):

@@ -58,4 +58,11 @@ def portable(model: keras.Layer) -> Iterator[None]:
                         private_apis.set_input_dtype(tensor, "float32")
             if getattr(layer, "use_cudnn", False):
                 change(layer, "use_cudnn", False)
+            if getattr(layer, "activation", None) is keras.activations.silu:
+                change(layer, "activation", _plain_silu)
         yield
+
+
+def _plain_silu(inputs: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own has a custom gradient, of which every load of an export would warn."""
+    return inputs * tf.sigmoid(inputs)

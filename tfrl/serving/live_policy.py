@@ -216,4 +216,5 @@ def _leaves(spaces: Spaces, given: Nested, is_batch: bool) -> dict[str, np.ndarr
             return {name: np.stack([row[name] for row in rows]) for name in spaces.leaves}
         return {name: np.asarray(leaf) for name, leaf in spaces.flatten(given).items()}
     except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"Expected observations of {spaces.observation}: {error!r}") from error
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else repr(error)
+        raise InputError(f"Expected observations of {spaces.observation}: {cause}") from error
