@@ -14,6 +14,7 @@ from tfrl.runs.plan import Plan
 from tfrl.sweeps.outcomes import TrialOutcome
 from tfrl.sweeps.space import Axis
 from tfrl.sweeps.sweep import Sweep, SweepSettings
+from tfrl.training.evaluation import VALIDATION_SEED
 
 WEAR = "tests.runs.test_limits.Wear"
 FLAGS = {"env": "Pays-v0", "wrappers": WEAR, "steps": 32, "eval_interval": 8, "final_episodes": 2}
@@ -53,7 +54,44 @@ def test_a_limit_is_broken_only_beyond_the_sampling_error():
     verdicts = limits.judge(episodes, {"a": 5, "b": 5, "c": 0})
     assert [each["kept"] for each in verdicts.values()] == [True, False, True]
     assert verdicts["a"]["error"] == pytest.approx(2 * (8 / 3) ** 0.5 / 2)
-    assert "a: 6 ± 1.6 an episode, which is within sampling error of" in limits.describe(verdicts)
+    assert "a: 6 an episode (sampling error 1.6), which is within" in limits.describe(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("first", "further", "pooled", "taken"),
+    [
+        (6, [[4, 6], [2, 2], [0, 0], [9, 9]], 3.25, 3),  # Errors of 1.41, 1.56 and 1.65.
+        (6, [[8, 8], [0, 0]], 7, 1),
+        (5, [[4, 6], [6, 4]], 5, 2),
+        (6, [], 6, 0),
+    ],
+)
+def test_a_close_call_takes_further_rounds_until_it_is_plain(first, further, pooled, taken):
+    rounds = iter([pd.DataFrame({"info_a": costs, "info_b": float("nan")}) for costs in further])
+    logs = {"val_info_a": first, "val_info_b": float("nan")}
+    found = limits.surer_costs(logs, {"a": 5, "b": 0}, rounds)
+    assert found == {"val_info_a": pooled, "val_info_b": 0}
+    assert len(list(rounds)) == len(further) - taken
+
+
+class LuckyStart(gymnasium.Wrapper):
+    """Wears on each of its four steps, except in the first episode of a validation."""
+
+    def reset(self, *, seed=None, options=None):
+        self.wear = float(seed != VALIDATION_SEED)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action):
+        return *self.env.step(action)[:4], {"wear": self.wear}
+
+
+@pytest.mark.parametrize(("episodes", "wear"), [(2, 3), (5, 3.2)])
+def test_a_run_looks_again_at_a_lucky_validation_if_it_has_the_steps(episodes, wear, tmp_path):
+    flags = FLAGS | {"wrappers": "tests.runs.test_limits.LuckyStart", "cost_limits": {"wear": 2.5}}
+    flags |= {"eval_episodes": episodes, "steps": 8, "export_dir": str(tmp_path / "export")}
+    training.train(Plan.make("ppo", flags | {"run_dir": str(tmp_path / "run")}), verbose=False)
+    [row] = RunFolder(tmp_path / "run").read_metrics()
+    assert row["val_info_wear"] == pytest.approx(wear)
 
 
 def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, capsys):
@@ -64,7 +102,10 @@ def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, c
     train.report(result := training.resume(folder))
     with pytest.raises(tfrl.TfrlError, match=r"No agent was found that keeps .*best\.keras"):
         train.require_export(result)
-    assert "wear: 4 ± 0 an episode, which BREAKS its limit of 3" in capsys.readouterr().out
+    assert (
+        "wear: 4 an episode (sampling error 0), which BREAKS its limit of 3"
+        in capsys.readouterr().out
+    )
     assert not list(tmp_path.glob("saved_models/*/*"))
     assert not TrialOutcome.read(folder).keeps_limits
 

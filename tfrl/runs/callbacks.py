@@ -17,9 +17,12 @@ from tfrl.runs.plan import Plan
 from tfrl.runtime import console
 from tfrl.training.checkpoint_file import Checkpoint
 from tfrl.training.checkpoints import Resume
+from tfrl.training.evaluation import VALIDATION_SEED
 
 _SHOWN = ("return", "val_return", "val_rating", "critic_loss")
 _SECONDS_BETWEEN_LINES = 10
+# A close call takes at most nine more validations, and two steps for each that the epoch trained.
+_MOST_FURTHER_ROUNDS, _FURTHER_STEPS = 9, 2
 
 
 class RunCheckpoints(Resume):
@@ -108,6 +111,35 @@ def _merit(
     if "val_rating" in logs:
         value = logs["val_rating"] + doubt * logs["val_rating_margin"]
     return keeping, value
+
+
+class CloseCalls(keras.callbacks.Callback):
+    """Measures the costs on further episodes, if a validation would be the best by its return.
+
+    The best return lies right at a limit, where chance puts a validation on either side. The
+    return stays that of the usual episodes, on which all validations can be compared.
+    """
+
+    def __init__(
+        self, recorder: EpochRecorder, env: EnvConfig, episodes: int, interval: int
+    ) -> None:
+        super().__init__()
+        self._recorder, self._env = recorder, env
+        self._episodes, self._interval = episodes, interval
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        cost_limits, count = self.model.cost_limits, self._episodes
+        validations = (row for row in self._recorder.rows if "val_return" in row)
+        keeping = (row for row in validations if not limits.excess(row, cost_limits))
+        if any(row["val_return"] > logs["val_return"] for row in keeping):
+            return
+        affordable = int(_FURTHER_STEPS * self._interval / (count * logs["val_length"]))
+        sums = dict.fromkeys(cost_limits, "sum")
+        rounds = (
+            self.model.episodes(self._env, count, seed=VALIDATION_SEED + at * count, log_info=sums)
+            for at in range(1, 1 + min(affordable, _MOST_FURTHER_ROUNDS))
+        )
+        logs.update(limits.surer_costs(logs, cost_limits, rounds))
 
 
 class TensorBoardBySteps(keras.callbacks.TensorBoard):

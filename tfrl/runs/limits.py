@@ -1,6 +1,6 @@
 """Judging validations and final scores by a run's `cost_limits`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,26 @@ def merit(logs: Mapping[str, float], limits: Limits) -> tuple[float, float]:
     return -excess(logs, limits), logs["val_return"]
 
 
+def surer_costs(
+    logs: Mapping[str, float], limits: Limits, rounds: Iterable[pd.DataFrame]
+) -> dict[str, float]:
+    """A validation's costs, pooled with further `rounds` of as many episodes as it played.
+
+    It takes rounds only until it is plain whether the limits are kept.
+    """
+    bounds = pd.Series({f"info_{key}": limit for key, limit in limits.items()})
+    means = first = pd.Series({name: logs[f"val_{name}"] for name in bounds.index}).fillna(0)
+    further: list[pd.DataFrame] = []
+    for played in rounds:
+        further.append(played[bounds.index].fillna(0))
+        costs = pd.concat(further)
+        means = (first + len(further) * costs.mean()) / (1 + len(further))
+        errors = _STANDARD_ERRORS * costs.std() / np.sqrt(len(played) + len(costs))
+        if (means - errors > bounds).any() or (means + errors <= bounds).all():
+            break
+    return {f"val_{name}": float(mean) for name, mean in means.items()}
+
+
 def judge(episodes: pd.DataFrame, limits: Limits) -> Verdicts:
     """A limit is kept unless the episodes' mean cost is over it by more than its sampling error."""
     verdicts = {}
@@ -62,7 +82,7 @@ def are_kept(result: Mapping[str, Any]) -> bool:
 
 def describe(verdicts: Verdicts) -> str:
     return "\n".join(
-        f"{key}: {each['mean']:.4g} ± {each['error']:.2g} an episode, which "
+        f"{key}: {each['mean']:.4g} an episode (sampling error {each['error']:.2g}), which "
         f"{_standing(each)} its limit of {each['limit']:g}"
         for key, each in verdicts.items()
     )
@@ -71,9 +91,7 @@ def describe(verdicts: Verdicts) -> str:
 def _standing(verdict: Mapping[str, Any]) -> str:
     if not verdict["kept"]:
         return "BREAKS"
-    return (
-        "keeps" if _is_within(verdict["mean"], verdict["limit"]) else "is within sampling error of"
-    )
+    return "keeps" if _is_within(verdict["mean"], verdict["limit"]) else "is within that error of"
 
 
 def _is_within(cost: float, limit: float) -> bool:

@@ -22,6 +22,7 @@ from tfrl.migrations.settings import with_former_values
 from tfrl.runs import choosing, limits, video
 from tfrl.runs.best import BestAgent, save_whole
 from tfrl.runs.callbacks import (
+    CloseCalls,
     EpochRecorder,
     ProgressDisplay,
     RunCheckpoints,
@@ -334,6 +335,8 @@ class Run:
             # After the checkpoint, since the signal that asks for one may have closed the terminal.
             callbacks.append(ProgressDisplay(settings.steps, self.agent.cost_limits))
         validated = self.env if settings.eval_episodes and not self.validation else None
+        if validated and self.agent.cost_limits:
+            callbacks.insert(0, CloseCalls(recorder, validated, settings.eval_episodes, interval))
         self.agent.fit(
             self.source,
             steps=steps,
