@@ -56,14 +56,14 @@ def report(result: dict[str, Any]) -> None:
     if "estimate" in result:
         _program.say(describe(result["estimate"]))
     if "costs" in result:
-        print(limits.describe(result["costs"]))
+        _program.say(limits.describe(result["costs"]))
     print(f"Run folder: {result['run_dir']}")
-    if limits.are_kept(result):
+    if limits.none_broken(result):
         print(f"SavedModel: {result['export_path']}")
 
 
 def require_export(result: dict[str, Any]) -> None:
-    if not limits.are_kept(result):
+    if not limits.none_broken(result):
         raise TfrlError(
             "No agent was found that keeps --cost_limits, so none was exported. The nearest is "
             f"{RunFolder(result['run_dir']).best}. If the costs in its metrics.csv were still "

@@ -1,8 +1,10 @@
 """A run exports the best agent that keeps its `cost_limits`, or says that it found none."""
 
 import gymnasium
+import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import tests.toys  # noqa: F401, which registers Pays-v0.
 import tfrl
@@ -14,7 +16,7 @@ from tfrl.runs.plan import Plan
 from tfrl.sweeps.outcomes import TrialOutcome
 from tfrl.sweeps.space import Axis
 from tfrl.sweeps.sweep import Sweep, SweepSettings
-from tfrl.training.evaluation import VALIDATION_SEED
+from tfrl.training.evaluation import SCORING_SEED, VALIDATION_SEED
 
 WEAR = "tests.runs.test_limits.Wear"
 FLAGS = {"env": "Pays-v0", "wrappers": WEAR, "steps": 32, "eval_interval": 8, "final_episodes": 2}
@@ -49,36 +51,42 @@ def test_the_best_keeps_the_limit_or_else_comes_nearest(costs, best, tmp_path):
     assert agent.stop_training == (best == 3)
 
 
-def test_a_limit_is_broken_only_beyond_the_sampling_error():
-    episodes = pd.DataFrame({"info_a": [4, 8, 6, 6], "info_b": [6] * 4, "info_c": float("nan")})
-    verdicts = limits.judge(episodes, {"a": 5, "b": 5, "c": 0})
-    assert [each["kept"] for each in verdicts.values()] == [True, False, True]
-    assert verdicts["a"]["error"] == pytest.approx(2 * (8 / 3) ** 0.5 / 2)
-    assert "a: 6 an episode (sampling error 1.6), which is within" in limits.describe(verdicts)
+def test_a_limit_is_kept_or_broken_only_beyond_the_sampling_error():
+    costs = pd.DataFrame({"a": [4, 8, 6, 6], "b": [6] * 4, "c": 0, "d": [-1, 1, 1, 3]})
+    verdicts = limits.judge(costs, {"a": 5, "b": 5, "c": 0, "d": 3})
+    assert [each["kept"] for each in verdicts.values()] == [None, False, True, True]
+    assert verdicts["a"]["error"] == verdicts["d"]["error"] == pytest.approx((8 / 3) ** 0.5)
+    described = limits.describe(verdicts)
+    assert "a: 6 an episode (sampling error 1.6 over 4 episodes), which may be on" in described
+    assert "final_episodes" in described
+    assert not limits.none_broken({"costs": verdicts})
+    assert limits.none_broken({"costs": {"a": verdicts["a"]}})
 
 
-@pytest.mark.parametrize(
-    ("first", "further", "pooled", "taken"),
-    [
-        (6, [[4, 6], [2, 2], [0, 0], [9, 9]], 3.25, 3),  # Errors of 1.41, 1.56 and 1.65.
-        (6, [[8, 8], [0, 0]], 7, 1),
-        (5, [[4, 6], [6, 4]], 5, 2),
-        (6, [], 6, 0),
-    ],
-)
-def test_a_close_call_takes_further_rounds_until_it_is_plain(first, further, pooled, taken):
-    rounds = iter([pd.DataFrame({"info_a": costs, "info_b": float("nan")}) for costs in further])
-    logs = {"val_info_a": first, "val_info_b": float("nan")}
-    found = limits.surer_costs(logs, {"a": 5, "b": 0}, rounds)
-    assert found == {"val_info_a": pooled, "val_info_b": 0}
-    assert len(list(rounds)) == len(further) - taken
+@pytest.mark.parametrize("size", [1, 30])
+@pytest.mark.parametrize("failures", [1, 2, 9, 10, 12])
+def test_a_rare_cost_is_judged_as_by_wilsons_interval(failures, size):
+    costs = pd.DataFrame({"a": size * (np.arange(100) < failures)})
+    test = scipy.stats.binomtest(failures, 100)
+    low, high = test.proportion_ci(scipy.stats.norm.cdf(2) * 2 - 1, "wilson")
+    expected = None if low < 0.05 < high else high < 0.05
+    assert limits.judge(costs, {"a": 0.05 * size})["a"]["kept"] == expected
+
+
+@pytest.mark.parametrize(("limit", "episodes"), [(0.2, 100), (0.02, 500), (0.001, 1000)])
+def test_seeing_no_failure_settles_a_limit_only_once_some_were_due(limit, episodes):
+    """That takes 9 (1 - limit) / limit episodes, for three standard errors."""
+    rounds = (pd.DataFrame({"info_a": [float("nan")] * 100}) for _ in range(10))
+    costs = limits.costs_until_plain(rounds, {"a": limit})
+    assert costs["a"].tolist() == [0] * episodes
+    assert limits.judge(costs, {"a": limit})["a"]["kept"] == (episodes < 1000 or None)
 
 
 class LuckyStart(gymnasium.Wrapper):
-    """Wears on each of its four steps, except in the first episode of a validation."""
+    """Wears on each of its four steps, except in the first episode of a validation or a score."""
 
     def reset(self, *, seed=None, options=None):
-        self.wear = float(seed != VALIDATION_SEED)
+        self.wear = float(seed not in (VALIDATION_SEED, SCORING_SEED))
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action):
@@ -89,9 +97,14 @@ class LuckyStart(gymnasium.Wrapper):
 def test_a_run_looks_again_at_a_lucky_validation_if_it_has_the_steps(episodes, wear, tmp_path):
     flags = FLAGS | {"wrappers": "tests.runs.test_limits.LuckyStart", "cost_limits": {"wear": 2.5}}
     flags |= {"eval_episodes": episodes, "steps": 8, "export_dir": str(tmp_path / "export")}
-    training.train(Plan.make("ppo", flags | {"run_dir": str(tmp_path / "run")}), verbose=False)
+    result = training.train(
+        Plan.make("ppo", flags | {"run_dir": str(tmp_path / "run")}), verbose=False
+    )
     [row] = RunFolder(tmp_path / "run").read_metrics()
     assert row["val_info_wear"] == pytest.approx(wear)
+    # The final score's two episodes become six, since eight steps pay for two more rounds.
+    assert result["costs"]["wear"]["mean"] == pytest.approx(20 / 6)
+    assert (result["episodes"], result["costs"]["wear"]["episodes"]) == (2, 6)
 
 
 def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, capsys):
@@ -103,7 +116,7 @@ def test_only_an_agent_that_keeps_the_limit_is_exported(tmp_path, monkeypatch, c
     with pytest.raises(tfrl.TfrlError, match=r"No agent was found that keeps .*best\.keras"):
         train.require_export(result)
     assert (
-        "wear: 4 an episode (sampling error 0), which BREAKS its limit of 3"
+        "wear: 4 an episode (sampling error 0 over 2 episodes), which BREAKS its limit of 3"
         in capsys.readouterr().out
     )
     assert not list(tmp_path.glob("saved_models/*/*"))

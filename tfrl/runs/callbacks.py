@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfrl.envs.making import EnvConfig
 from tfrl.errors import InputError, argument
@@ -21,8 +22,6 @@ from tfrl.training.evaluation import VALIDATION_SEED
 
 _SHOWN = ("return", "val_return", "val_rating", "critic_loss")
 _SECONDS_BETWEEN_LINES = 10
-# A close call takes at most nine more validations, and two steps for each that the epoch trained.
-_MOST_FURTHER_ROUNDS, _FURTHER_STEPS = 9, 2
 
 
 class RunCheckpoints(Resume):
@@ -133,13 +132,13 @@ class CloseCalls(keras.callbacks.Callback):
         keeping = (row for row in validations if not limits.excess(row, cost_limits))
         if any(row["val_return"] > logs["val_return"] for row in keeping):
             return
-        affordable = int(_FURTHER_STEPS * self._interval / (count * logs["val_length"]))
-        sums = dict.fromkeys(cost_limits, "sum")
-        rounds = (
-            self.model.episodes(self._env, count, seed=VALIDATION_SEED + at * count, log_info=sums)
-            for at in range(1, 1 + min(affordable, _MOST_FURTHER_ROUNDS))
+        rounds = limits.further_rounds(
+            self.model, self._env, VALIDATION_SEED, count, logs["val_length"], self._interval
         )
-        logs.update(limits.surer_costs(logs, cost_limits, rounds))
+        further = limits.costs_until_plain(rounds, cost_limits)
+        for key in cost_limits:
+            total = count * np.nan_to_num(logs[f"val_info_{key}"]) + further[key].sum()
+            logs[f"val_info_{key}"] = float(total / (count + len(further)))
 
 
 class TensorBoardBySteps(keras.callbacks.TensorBoard):

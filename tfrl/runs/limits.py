@@ -1,6 +1,7 @@
 """Judging validations and final scores by a run's `cost_limits`."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from tfrl.errors import InputError
 # With fewer, the best of many validations would owe its low costs to luck.
 VALIDATION_EPISODES = 100
 _STANDARD_ERRORS = 2
+# Looking after each round gives chance many tries, so stopping early takes more than a verdict.
+_PLAIN_ERRORS = 3
+# A close call takes at most nine more rounds of episodes, and two steps for each that trained.
+_MOST_FURTHER_ROUNDS, _FURTHER_STEPS = 9, 2
+_STANDINGS = {True: "keeps", None: "may be on either side of", False: "BREAKS"}
 # Costs are summed from float32 numbers.
 _ROUNDING = 1e-6
 
@@ -43,55 +49,69 @@ def merit(logs: Mapping[str, float], limits: Limits) -> tuple[float, float]:
     return -excess(logs, limits), logs["val_return"]
 
 
-def surer_costs(
-    logs: Mapping[str, float], limits: Limits, rounds: Iterable[pd.DataFrame]
-) -> dict[str, float]:
-    """A validation's costs, pooled with further `rounds` of as many episodes as it played.
+def further_rounds(
+    agent: Agent, env: EnvConfig, seed: int, count: int, length: float, trained: int
+) -> Iterator[pd.DataFrame]:
+    """What follows a round of `count` episodes from `seed` on, as far as `trained` steps pay."""
+    affordable = int(_FURTHER_STEPS * trained / (count * length))
+    sums = dict.fromkeys(agent.cost_limits, "sum")
+    for place in range(1, 1 + min(affordable, _MOST_FURTHER_ROUNDS)):
+        yield agent.episodes(env, count, seed=seed + place * count, log_info=sums)
 
-    It takes rounds only until it is plain whether the limits are kept.
-    """
-    bounds = pd.Series({f"info_{key}": limit for key, limit in limits.items()})
-    means = first = pd.Series({name: logs[f"val_{name}"] for name in bounds.index}).fillna(0)
-    further: list[pd.DataFrame] = []
+
+def costs_until_plain(rounds: Iterable[pd.DataFrame], limits: Limits) -> pd.DataFrame:
+    """Each episode's costs, by key, from as many `rounds` as tell them from the limits."""
+    costs = pd.DataFrame(columns=list(limits), dtype=float)
     for played in rounds:
-        further.append(played[bounds.index].fillna(0))
-        costs = pd.concat(further)
-        means = (first + len(further) * costs.mean()) / (1 + len(further))
-        errors = _STANDARD_ERRORS * costs.std() / np.sqrt(len(played) + len(costs))
-        if (means - errors > bounds).any() or (means + errors <= bounds).all():
+        named = pd.DataFrame({key: played[f"info_{key}"] for key in limits}).fillna(0)
+        costs = pd.concat([costs, named], ignore_index=True)
+        kept = [each["kept"] for each in judge(costs, limits, _PLAIN_ERRORS).values()]
+        if False in kept or all(kept):
             break
-    return {f"val_{name}": float(mean) for name, mean in means.items()}
+    return costs
 
 
-def judge(episodes: pd.DataFrame, limits: Limits) -> Verdicts:
-    """A limit is kept unless the episodes' mean cost is over it by more than its sampling error."""
+def judge(costs: pd.DataFrame, limits: Limits, errors: float = _STANDARD_ERRORS) -> Verdicts:
+    """Each limit is "kept" or not, or that is None if it lies within the mean's sampling error."""
     verdicts = {}
     for key, limit in limits.items():
-        costs = episodes[f"info_{key}"].fillna(0).to_numpy()
-        mean = float(costs.mean())
-        error = _STANDARD_ERRORS * float(costs.std() / np.sqrt(max(len(costs) - 1, 1)))
-        kept = _is_within(mean - error, limit)
-        verdicts[key] = {"limit": limit, "mean": mean, "error": error, "kept": kept}
+        mean, count = float(costs[key].mean()), len(costs)
+        error = errors * math.sqrt(_variance(costs[key].to_numpy(), limit) / count)
+        is_plain = _is_within(mean + error, limit) == _is_within(mean - error, limit)
+        kept = _is_within(mean, limit) if is_plain else None
+        verdicts[key] = {"limit": limit, "mean": mean, "error": error, "episodes": count}
+        verdicts[key]["kept"] = kept
     return verdicts
 
 
-def are_kept(result: Mapping[str, Any]) -> bool:
-    """Whether a run's scored agent keeps every limit that the run has."""
-    return all(verdict["kept"] for verdict in result.get("costs", {}).values())
+def _variance(costs: np.ndarray, limit: float) -> float:
+    """A rare cost's own variance grows with its count, so a lucky sample would look precise too.
+
+    As in Wilson's interval, it is then that of such events at the rate that the limit allows.
+    """
+    seen = float(costs.var(ddof=1)) if len(costs) > 1 else 0.0
+    if costs.min() < 0:
+        return seen
+    event = float(costs @ costs / costs.sum()) if costs.any() else 1.0
+    at_limit = max(limit * (event - limit), 0)
+    return max(seen, at_limit) if costs.mean() <= limit else min(seen, at_limit)
+
+
+def none_broken(result: Mapping[str, Any]) -> bool:
+    """Whether a run's scored agent is within sampling error of every limit that the run has."""
+    return all(verdict["kept"] is not False for verdict in result.get("costs", {}).values())
 
 
 def describe(verdicts: Verdicts) -> str:
-    return "\n".join(
-        f"{key}: {each['mean']:.4g} an episode (sampling error {each['error']:.2g}), which "
-        f"{_standing(each)} its limit of {each['limit']:g}"
+    lines = [
+        f"{key}: {each['mean']:.4g} an episode (sampling error {each['error']:.2g} over "
+        f"{each['episodes']} episodes), which {_STANDINGS[each['kept']]} its limit of "
+        f"{each['limit']:g}"
         for key, each in verdicts.items()
-    )
-
-
-def _standing(verdict: Mapping[str, Any]) -> str:
-    if not verdict["kept"]:
-        return "BREAKS"
-    return "keeps" if _is_within(verdict["mean"], verdict["limit"]) else "is within that error of"
+    ]
+    if any(each["kept"] is None for each in verdicts.values()):
+        lines.append("A higher `final_episodes` makes the error smaller.")
+    return "\n".join(lines)
 
 
 def _is_within(cost: float, limit: float) -> bool:

@@ -197,9 +197,13 @@ class DatasetSettings(EnvSettings):
 
 
 class RunSettings(DatasetSettings):
-    steps: Annotated[int, Option("Environment steps, or updates on a dataset.", at_least=1)] = (
-        100_000
-    )
+    steps: Annotated[
+        int,
+        Option(
+            "Environment steps, or updates on a dataset, if the presets give no other number.",
+            at_least=1,
+        ),
+    ] = 100_000
     training_wrappers: Annotated[
         str | None, Option("More wrappers, which validation and scoring leave out.")
     ] = None

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -256,7 +257,7 @@ class Run:
                 folder.write_ending(dataclasses.replace(ending, score=score))
             base, export_path = Path(str(settings.export_dir)), None
             # A server takes up each new version by itself, so one that breaks a limit is not made.
-            if limits.are_kept(score):
+            if limits.none_broken(score):
                 export_path = find_export(base, ending.export_id) or export_next_version(
                     chosen, base, score, ending.export_id
                 )
@@ -362,7 +363,10 @@ class Run:
             if reported := {k: v for k, v in scores.items() if k != "length" and math.isfinite(v)}:
                 scored["info"] = reported
             if agent.cost_limits:
-                scored["costs"] = limits.judge(played, agent.cost_limits)
+                sizes = len(played), scores["length"], settings.steps
+                further = limits.further_rounds(agent, self.env, evaluation.SCORING_SEED, *sizes)
+                costs = limits.costs_until_plain(chain([played], further), agent.cost_limits)
+                scored["costs"] = limits.judge(costs, agent.cost_limits)
         if self.forecast:
             errors = self.forecast.judge(agent.predict, folder.path / "forecast.png")
             scored["mean_absolute_error"] = errors

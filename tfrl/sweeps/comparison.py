@@ -37,7 +37,9 @@ class Group:
     @functools.cached_property
     def scores(self) -> list[float]:
         """Of the runs that finished, and kept any `cost_limits`."""
-        results = filter(limits.are_kept, (run.read_result() or {} for run in self.runs.values()))
+        results = filter(
+            limits.none_broken, (run.read_result() or {} for run in self.runs.values())
+        )
         return [score for result in results if (score := result.get("mean_return")) is not None]
 
     @functools.cached_property

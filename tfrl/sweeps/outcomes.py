@@ -48,7 +48,7 @@ class TrialOutcome:
                 validation=best if result["exported"] == "best" else curve[-1],
                 score=json_text.typed(result, "mean_return", float, int),
                 stopped_early=result["steps"] < run.steps and not on_target,
-                keeps_limits=limits.are_kept(result),
+                keeps_limits=limits.none_broken(result),
             )
 
 
