@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 import tfrl
 from tests.toys import Endings, Match, Pays, random_log, small
@@ -86,3 +86,31 @@ def test_sacs_sizes_follow_what_is_given():
     agent = tfrl.SAC(critic_units=(8,), updates_per_step=1.0)
     agent.configure(full_size=True)
     assert (*sizes(agent), agent.config.updates_per_step) == ((256,) * 4, (8,), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "scale"),
+    [
+        ({}, 6),
+        ({"critic_action_scale": 5}, 5),
+        ({"bodies": {"critic": keras.Sequential([keras.layers.Dense(72)])}}, 1),
+    ],
+)
+def test_sacs_critics_weigh_two_amounts_as_they_do_72_readings(arguments, scale):
+    agent = tfrl.SAC(hidden_units=(), atoms=1, **RAW, **arguments)
+    agent.build((Box(-1, 1, (72,)), Box(-1, 1, (2,))))
+    reads_last_amount = np.eye(74)[:, -1:]
+    for tower in [*agent.critic.towers, *agent.target_critic.towers]:
+        tower.top.set_weights([reads_last_amount, np.zeros(1)])
+    seen, actions = np.ones((1, 72), "f"), np.float32([[1, 0.5]])
+    assert agent.q_values(seen, actions) == pytest.approx([0.5 * scale])
+    assert agent.target_critic.mean((seen, actions)).numpy() == pytest.approx([0.5 * scale])
+
+
+@pytest.mark.parametrize(("readings", "scale"), [(32, 1), (49, 7)])
+def test_a_few_readings_need_no_scale_and_images_and_choices_are_none(readings, scale):
+    camera = Box(0, 255, (8, 8, 1), np.uint8)
+    seen = Dict(camera=camera, gear=Discrete(50), speed=Box(-1, 1, (readings,)))
+    agent = tfrl.SAC(hidden_units=())
+    agent.build((seen, Box(-1, 1, (1,))))
+    assert agent.critic.action_scale == scale

@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import keras
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from tfrl.agent.config import CRITICS, AgentConfig
 from tfrl.errors import InputError
 from tfrl.networks.bodies import reseed
 from tfrl.networks.encoder import Encoder, embedded_labels
 from tfrl.spaces.labels import LabelledDiscrete
-from tfrl.spaces.leaves import choices_of, is_image, looks_like_image
+from tfrl.spaces.leaves import choices_of, flat_size, is_image, looks_like_image
 from tfrl.spaces.spaces import Spaces
 
 
@@ -102,6 +102,17 @@ class NetworkFactory:
             "seed": self.next_seed(),
             "name": network,
         }
+
+    def raw_numbers(self, network: str) -> int:
+        """How many of the observation's Box numbers reach its hidden layers through no others."""
+        if network in self._bodies or self._trunk is not None:
+            return 0
+        pooled = {name for items in self._spaces.sets.values() for name in items}
+        read = set(self._keys_of(network)) - pooled
+        leaves = (leaf for name, leaf in self._spaces.leaves.items() if name in read)
+        return sum(
+            flat_size(leaf) for leaf in leaves if isinstance(leaf, Box) and not is_image(leaf)
+        )
 
     def warn_of_flat_images(self) -> None:
         for name, leaf in self._spaces.single_leaves.items():

@@ -32,6 +32,8 @@ _FULL_SIZE = {
 }
 # About how many updates the policy needs to answer a small change in the price of a cost.
 _UPDATES_TO_ANSWER = 100
+# Among no more readings than this a critic notices the action, and scaling that up gains nothing.
+_FEW_READINGS = 32
 
 
 class SACConfig(CostSettings, DistributionSettings, ContinuousConfig):
@@ -49,6 +51,14 @@ class SACConfig(CostSettings, DistributionSettings, ContinuousConfig):
     actor_interval: Annotated[
         int, Option("The actor learns on every k-th update only.", at_least=1)
     ] = 2
+    critic_action_scale: Annotated[
+        float | None,
+        Option(
+            "Multiplies the action that joins the observation in a critic. Unset, it is 1, but "
+            f"with over {_FEW_READINGS} readings the root of the readings for each amount.",
+            above=0,
+        ),
+    ] = None
     temperature: Annotated[
         float, Option("The entropy's weight, or its start if it is tuned.", above=0)
     ] = 0.05
@@ -130,6 +140,7 @@ class SAC(OffPolicyAgent):
         self.critic = Critic(
             members=config.critics,
             choices=sum(actions.choices),
+            action_scale=config.critic_action_scale or self._balanced_action_scale(),
             head=self.make_value_head(bonus=config.temperature * most_entropy),
             **self.factory.arguments("critic", keep_hidden_layers=True),
         )
@@ -144,6 +155,11 @@ class SAC(OffPolicyAgent):
         self.value_critic = Critic(**self.factory.arguments("value"))
         self.target_value = self.value_critic.make_target(states)
         return [self.actor, self.critic, self.value_critic, self.temperature]
+
+    def _balanced_action_scale(self) -> float:
+        readings, amounts = self.factory.raw_numbers("critic"), self.spaces.actions.amounts
+        is_drowned = readings > max(_FEW_READINGS, amounts) and amounts > 0
+        return math.sqrt(readings / amounts) if is_drowned else 1.0
 
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Any:
         return soft_policy.squashed(self.actor.distribution(self.policy_inputs(observation)))

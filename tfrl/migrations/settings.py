@@ -57,6 +57,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "actor_interval": 1,
         "temperature": 0.2,
         "amount_entropy": -1.0,
+        "critic_action_scale": 1.0,
     },
 }
 

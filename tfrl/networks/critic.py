@@ -38,6 +38,7 @@ class Critic(Network):
         unit_norm: Puts an RMSNormalization there, and keeps each unit's weights at length 1.
         members: The size of the ensemble.
         action_units: The width of a layer that embeds the action before it joins the state.
+        action_scale: Multiplies the action before it joins the state.
         never_positive: Ends in a log-sigmoid, for tasks whose rewards are never positive.
         choices: For this many discrete actions, gives each member an output for every action.
             That many columns of `actions` then weigh the outputs, as a one-hot action picks one.
@@ -58,6 +59,7 @@ class Critic(Network):
         unit_norm: bool = False,
         members: int = 1,
         action_units: int | None = None,
+        action_scale: float = 1.0,
         never_positive: bool = False,
         choices: int = 0,
         dueling: bool = False,
@@ -67,7 +69,7 @@ class Critic(Network):
         if head is not None and (never_positive or not isinstance(head, ValueHead)):
             raise InputError("A critic's `head` is a ValueHead, and replaces `never_positive`.")
         super().__init__(locals())
-        self.choices, self.dueling = choices, dueling
+        self.choices, self.dueling, self.action_scale = choices, dueling, action_scale
         self.head: ValueHead = head or (NeverPositiveHead() if never_positive else ValueHead())
         given = [part for part in (body, torso) if part is not None]
         self._given_weights = frozenset(id(weight) for part in given for weight in part.weights)
@@ -159,9 +161,10 @@ class Critic(Network):
         return self._predictions(outputs, actions)
 
     def _joined(self, actions: tf.Tensor | None) -> tf.Tensor | None:
-        if actions is None or not self.choices:
-            return actions
-        return actions[..., self.choices :] if actions.shape[-1] > self.choices else None
+        if actions is None or actions.shape[-1] == self.choices:
+            return None
+        joined = actions[..., self.choices :] if self.choices else actions
+        return joined if self.action_scale == 1 else self.action_scale * joined
 
     def _predictions(self, outputs: list[tf.Tensor], actions: tf.Tensor | None) -> tf.Tensor:
         if actions is None or not self.choices:
