@@ -78,9 +78,13 @@ def judge(costs: pd.DataFrame, limits: Limits, errors: float = _STANDARD_ERRORS)
         mean, count = float(costs[key].mean()), len(costs)
         error = errors * math.sqrt(_variance(costs[key].to_numpy(), limit) / count)
         is_plain = _is_within(mean + error, limit) == _is_within(mean - error, limit)
-        kept = _is_within(mean, limit) if is_plain else None
-        verdicts[key] = {"limit": limit, "mean": mean, "error": error, "episodes": count}
-        verdicts[key]["kept"] = kept
+        verdicts[key] = {
+            "limit": limit,
+            "mean": mean,
+            "error": error,
+            "episodes": count,
+            "kept": _is_within(mean, limit) if is_plain else None,
+        }
     return verdicts
 
 
