@@ -153,7 +153,8 @@ def test_a_message_is_a_plain_constant_which_tensorflow_keeps_off_a_gpu(choosing
     assert {node.op for node in nodes if is_text(node)} == {"Const"}
 
 
-def test_an_export_of_the_last_release_is_loaded_with_such_messages_and_keeps_its_checks():
+def test_an_export_of_the_last_release_is_mended_for_a_gpu_and_keeps_its_checks(monkeypatch):
+    monkeypatch.setattr("tfrl.runtime.devices.has_gpu", lambda: True)
     folder = ROOT / "saved_models/zoo/connect_four/1"
     stored = (folder / "saved_model.pb").read_bytes()
     assert b"HostConst" in stored

@@ -5,24 +5,22 @@ which has no kernel for text. A constant that is plain from the start is placed 
 """
 
 import contextlib
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfrl.runtime import private_apis
+from tfrl.runtime import devices, private_apis
 
 
 @contextlib.contextmanager
 def fit_for_a_gpu(graph_file: Path) -> Iterator[Path]:
-    """The folder to load: the SavedModel's own, or a mended copy that lasts for the block."""
-    graph = graph_file.read_bytes()
-    if b"HostConst" not in graph:
+    """The folder to load: the SavedModel's own, or a mended view that lasts for the block."""
+    if not devices.has_gpu() or b"HostConst" not in (graph := graph_file.read_bytes()):
         yield graph_file.parent
         return
     with tempfile.TemporaryDirectory() as scratch:
-        copy = Path(scratch)
-        shutil.copytree(graph_file.parent, copy, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        for entry in set(graph_file.parent.iterdir()) - {graph_file}:
+            Path(scratch, entry.name).symlink_to(entry.absolute())
         mended = private_apis.with_op_replaced(graph, "HostConst", "Const")
-        (copy / graph_file.name).write_bytes(mended)
-        yield copy
+        Path(scratch, graph_file.name).write_bytes(mended)
+        yield Path(scratch)
