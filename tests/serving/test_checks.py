@@ -177,7 +177,8 @@ def test_every_op_has_a_gpu_kernel_for_its_dtypes(choosing, steering):
         for model in (choosing.model, steering.model)
         for name in ("serving_default", "sample_logged")
         for node in nodes_run(model.graph_def, model.signature_def[name])
-        if not (has_kernel(node, ["GPU", "DEFAULT"]) or is_host_arithmetic(node) or is_text(node))
+        if not (has_kernel(node, ["GPU", "DEFAULT"]) or is_host_arithmetic(node))
+        if not (node.op == "Const" and is_text(node))
     }
     assert not missing
 

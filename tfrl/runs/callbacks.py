@@ -86,8 +86,7 @@ class EpochRecorder(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if "val_return" in logs:
             cost_limits = self.model.cost_limits
-            earlier = (_merit(row, cost_limits, -1) for row in self.rows if "val_return" in row)
-            self.latest_is_best = all(_merit(logs, cost_limits, 1) >= each for each in earlier)
+            self.latest_is_best = self.is_unbeaten(logs, cost_limits)
             if self.latest_is_best:
                 self._best.keep()
             self._best.save_if_due()
@@ -97,6 +96,12 @@ class EpochRecorder(keras.callbacks.Callback):
         seconds = round(time.perf_counter() - self._started, 3)
         self.rows.append({"epoch": epoch, **logs, "seconds": seconds})
         self._folder.write_metrics(self.rows)
+
+    def is_unbeaten(self, logs: Mapping[str, float], held_to: limits.Limits) -> bool:
+        """Whether no earlier validation is better than `logs`, of whose limits `held_to` count."""
+        cost_limits = self.model.cost_limits
+        earlier = (_merit(row, cost_limits, -1) for row in self.rows if "val_return" in row)
+        return all(_merit(logs, held_to, 1) >= each for each in earlier)
 
 
 def _merit(
@@ -127,11 +132,9 @@ class CloseCalls(keras.callbacks.Callback):
         self._episodes, self._interval = episodes, interval
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        cost_limits, count = self.model.cost_limits, self._episodes
-        validations = (row for row in self._recorder.rows if "val_return" in row)
-        keeping = (row for row in validations if not limits.excess(row, cost_limits))
-        if any(row["val_return"] > logs["val_return"] for row in keeping):
+        if not self._recorder.is_unbeaten(logs, held_to={}):
             return
+        cost_limits, count = self.model.cost_limits, self._episodes
         rounds = limits.further_rounds(
             self.model, self._env, VALIDATION_SEED, count, logs["val_length"], self._interval
         )
