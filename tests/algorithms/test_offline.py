@@ -10,11 +10,12 @@ from gymnasium.spaces import Box, Discrete
 from scipy import stats
 
 import tfrl
+from tests.algorithms.by_hand import always, frozen, one_batch
 from tests.toys import OFFLINE, Q_LEARNING, Match, small
 from tfrl.batches.experience import LOGGED_FIELDS, MASK_FIELDS
 from tfrl.ops.distributions import log_normal_tail
 from tfrl.serving.saved_policy import SavedPolicy
-from tfrl.spaces.spaces import MASK, Spaces
+from tfrl.spaces.spaces import MASK
 
 RANDOM = np.random.default_rng(0)
 CONTINUOUS = [algo for algo in OFFLINE if algo not in Q_LEARNING]
@@ -126,29 +127,6 @@ def test_an_agent_made_for_replay_fits_a_dataset(algo):
     agent = small(algo, "graph", hidden_units=(32,), batch_size=32, learning_rate=0.01)
     assert agent.fit(log, steps=400, verbose=0).history["steps"] == [400]
     assert agent.act([0.0]) == pytest.approx(best, abs=0.15)
-
-
-def one_batch(action, reward, discount=0.0, masks=None):
-    """Every row has the observation 0. `masks` holds the observations' and the next ones'."""
-    rows = len(reward)
-    seen, reached = ({"observation": tf.zeros([rows, 1])} for _ in range(2))
-    if masks:
-        seen[MASK], reached[MASK] = (tf.constant([mask] * rows, tf.bool) for mask in masks)
-    numbers = (tf.constant(reward, tf.float32), tf.fill([rows], discount))
-    return tfrl.Transitions(
-        seen, tf.constant(action), *numbers, reached, tf.ones([rows]), tf.range(rows)
-    )
-
-
-def frozen(algo, space, masked=False, **settings):
-    agent = small(algo, "eager", learning_rate=1e-12, normalize_rewards=False, **settings)
-    agent.build(Spaces(Box(-1, 1, (1,)), space, masked))
-    return agent
-
-
-def always(outputs, *towers):
-    for tower in towers:
-        tower.top.set_weights([0 * tower.top.kernel, np.array(outputs)])
 
 
 def test_iqls_three_losses_on_literal_numbers():

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import tfrl
 from tests.toys import small
+from tfrl.batches.experience import Lookahead
 
 BOX, CHOICES = Box(-1, 1, (1,)), Discrete(3)
 PENALTIES = {"mean_lambda": 0.1, "std_lambda": 0.1, "z_lambda": 0.1}
@@ -37,8 +38,9 @@ def stepper(algo, space, settings):
         seen = {"observation": tf.concat([rows, -rows], 1)}
         actions = rows / 3 if space is BOX else tf.cast(rows, tf.int64)
         batch = (seen, actions, rows[:, 0], tf.fill([2], 0.5), seen, tf.constant(weights))
+        lookaheads = (Lookahead(*batch[2:5]),) * len(getattr(agent.batch_spec(), "lookaheads", ()))
         agent.set_weights(start)
-        agent.train_step(tfrl.Transitions(*batch, tf.range(2)))
+        agent.train_step(tfrl.Transitions(*batch, tf.range(2), lookaheads=lookaheads))
         return {name: agent.networks[name].flat_weights() - each for name, each in before.items()}
 
     return step

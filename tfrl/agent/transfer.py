@@ -31,6 +31,8 @@ _OF_THE_REST = (
     *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation", "atoms"),
     "central_critic",
 )
+# What IQL has only with `check_advantages`. They are soon learned anew.
+_OPTIONAL = ("behavior", "calibration")
 _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
 
 _Parts = Mapping[str, keras.Model]
@@ -109,14 +111,16 @@ def init_from(agent: Algorithm, source: Algorithm, given: Collection[str]) -> No
 
 
 def carried_weights(agent: Algorithm, source: Algorithm) -> list[list[keras.Variable]]:
-    """Each one's weights, less the prices of costs unless both have limits on the same keys."""
-    keeps_prices = agent.cost_limits.keys() == source.cost_limits.keys()
+    """Each one's weights, less the optional parts that the other lacks or uses differently."""
 
-    def carried(owner: Algorithm) -> list[keras.Variable]:
-        left = owner.cost_limiter.weights if owner.cost_limiter and not keeps_prices else []
-        return [each for each in owner.weights if not any(each is other for other in left)]
+    def carried(owner: Algorithm, other: Algorithm) -> list[keras.Variable]:
+        parts = [getattr(owner, name, None) for name in _OPTIONAL if not hasattr(other, name)]
+        if owner.cost_limits.keys() != other.cost_limits.keys():
+            parts.append(owner.cost_limiter)
+        left = {id(each) for part in parts if part is not None for each in part.weights}
+        return [each for each in owner.weights if id(each) not in left]
 
-    return [carried(agent), carried(source)]
+    return [carried(agent, source), carried(source, agent)]
 
 
 def _require_same_spaces(mine: Spaces, theirs: Spaces) -> None:

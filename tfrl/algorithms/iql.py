@@ -1,7 +1,8 @@
 """Implicit Q-learning (Kostrikov et al. 2022), for amounts, choices or both."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+import dataclasses
+import functools
+from typing import Annotated, cast
 
 import tensorflow as tf
 
@@ -10,12 +11,24 @@ from tfrl.algorithms.families.cloning import CloningSettings, make_cloning_actor
 from tfrl.algorithms.families.off_policy import OffPolicyConfig
 from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
+from tfrl.batches.specs import ReplaySpec, TransitionSpec
+from tfrl.networks.calibration import Calibration
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
 from tfrl.ops import losses, statistics
 from tfrl.ops.distributions import Distribution
+from tfrl.runtime import control
 from tfrl.settings import Adjustable, Option
 from tfrl.spaces.spaces import Observation
+
+# Every few updates, the advantages are checked against a sum of this many rewards.
+_CHECK_INTERVAL, _CHECK_STEPS = 4, 20
+_HELD_OUT_SHARE, _GOLDEN_RATIO = 0.25, (1 + 5**0.5) / 2
+# The actor's trust grows between these slopes. An error shifts an amount in every state, but it
+# changes a choice only where the log often chose otherwise too.
+_SLOPES_FOR_AMOUNTS, _SLOPES_FOR_CHOICES = (0.5, 0.8), (0.0, 0.4)
+# Between these, the critics' targets turn from n steps of the log to one, and then the actor.
+_ONE_STEP_SLOPES = 0.7, 0.9
 
 
 class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
@@ -36,21 +49,17 @@ class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
         Option(
             "How strongly the actor prefers the better logged actions. 0 is cloning.", at_least=0
         ),
-    ] = 1.0
-    one_step_beta: Annotated[
-        Adjustable | None,
-        Option(
-            "In place of beta where each row is a decision by itself, for standardised advantages.",
-            at_least=0,
-        ),
     ] = 3.0
+    check_advantages: Annotated[
+        bool,
+        Option(
+            "Standardise the advantages, and follow them only as far as the log's returns bear "
+            "them out. While they do, sum fewer rewards than n_step."
+        ),
+    ] = True
     weight_cap: Annotated[
         float, Option("The largest weight that an advantage can give a step.", at_least=1)
     ] = 100.0
-
-    @classmethod
-    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"one_step_beta": None} if "beta" in given else {}
 
 
 @register("iql")
@@ -60,13 +69,22 @@ class IQL(OfflineAgent):
     With the advantage u = min Q'(s, a) - V(s), the value network minimises |expectile - [u < 0]|
     u^2, the critics regress on r + gamma V(s'), and the actor clones with the weight exp(beta u).
 
+    With `check_advantages`, a `Calibration` says how much of u is real. Where little is, the actor
+    only clones. Where nearly all is, the critics value the actor's own next action, as in AWAC.
+
     Kostrikov et al. 2022, "Offline Reinforcement Learning with Implicit Q-Learning".
+    Nair et al. 2020, "AWAC: Accelerating Online Reinforcement Learning with Offline Datasets".
     """
 
     config_class = IQLConfig
     config: IQLConfig
     acts_by = "actor"
     mixes_actions = True
+
+    def batch_spec(self) -> ReplaySpec:
+        spec = cast(TransitionSpec, super().batch_spec())
+        lookaheads = (1, max(_CHECK_STEPS, spec.n_step)) if self.config.check_advantages else ()
+        return dataclasses.replace(spec, lookaheads=lookaheads)
 
     def build_networks(self) -> list[Network]:
         config, codec, (states, actions) = self.config, self.spaces.actions, self.example()
@@ -81,7 +99,10 @@ class IQL(OfflineAgent):
         self.target_critic = self.critic.make_target((states, actions))
         self.value_critic = Critic(**self.factory.arguments("value"))
         self.value_critic(states)
-        return [self.actor, self.critic, self.value_critic]
+        if not config.check_advantages:
+            return [self.actor, self.critic, self.value_critic]
+        self.behavior, self.calibration = make_cloning_actor(self, "behavior"), Calibration()
+        return [self.actor, self.critic, self.value_critic, self.behavior]
 
     def distribution(self, observation: Observation, state: tf.Tensor | None) -> Distribution:
         return self.actor.distribution(self.policy_inputs(observation))
@@ -93,50 +114,101 @@ class IQL(OfflineAgent):
 
     def explore(self, observation: Observation, state: tf.Tensor, seeds: tf.Tensor) -> Decision:
         """The replay must hold the action that the environment gets, as a log does."""
-        action, codec = self.decide(observation, state, seeds).action, self.spaces.actions
+        return Decision(self._within_bounds(self.decide(observation, state, seeds).action))
+
+    def _within_bounds(self, actions: tf.Tensor) -> tf.Tensor:
+        codec = self.spaces.actions
         if codec.discrete:
-            return Decision(action)
-        choices, amounts = tf.split(action, [len(codec.choices), codec.amounts], axis=-1)
-        return Decision(tf.concat([choices, tf.clip_by_value(amounts, -1, 1)], axis=-1))
+            return actions
+        choices, amounts = tf.split(actions, [len(codec.choices), codec.amounts], axis=-1)
+        return tf.concat([choices, tf.clip_by_value(amounts, -1, 1)], axis=-1)
 
     def estimate_value(self, observation: Observation, state: tf.Tensor) -> tf.Tensor:
         return self.value_critic.first(self.states(observation))
 
     def train_step(self, batch: Transitions) -> Logs:
-        config = self.config
         states, taken = self.states(batch.observation), self.spaces.actions.encode(batch.action)
 
         q_values = self.target_critic.lowest((states, taken))
         value_logs = self.value_critic.minimize(
             lambda: self._value_objective(states, q_values, batch.weight)
         )
+        advantages = q_values - value_logs["values"]
+        next_values = self.value_critic.first(self.states(batch.next_observation))
+        targets = self.targets(batch, next_values)
 
-        exponents = self._exponents(q_values - value_logs["values"], batch)
-        weights = losses.advantage_weights(exponents, config.weight_cap)
+        logs, critic_weights = {}, batch.weight
+        if self.config.check_advantages and batch.lookaheads:
+            held_out = _held_out(batch)
+            critic_weights *= statistics.unit_mean(~held_out)
+            check = functools.partial(self._check, batch, held_out, q_values)
+            control.every(_CHECK_INTERVAL, self.clock.updates, check)
+            logs["calibration"] = slope = self.calibration.slope()
+            advantages = self._trusted(advantages, batch, slope)
+            targets += _ramp(slope, *_ONE_STEP_SLOPES) * (self._own_target(batch) - targets)
+
+        exponents = self.current("beta") * advantages
+        weights = losses.advantage_weights(exponents, self.config.weight_cap)
         inputs = self.policy_inputs(batch.observation)
         actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
 
-        next_values = self.value_critic.first(self.states(batch.next_observation))
-        logs = self.step_critic(states, batch, next_values)
+        critic_logs = self.critic.regress((states, taken), targets, critic_weights)
         self.target_critic.follow(self.critic, self.current("tau"))
-        return {
-            **logs,
+        return logs | {
+            "critic_loss": critic_logs["loss"],
+            "errors": critic_logs["errors"],
             "value_loss": value_logs["loss"],
             "actor_loss": actor_logs["loss"],
             "next_value": tf.reduce_mean(next_values),
             "mean_weight": tf.reduce_mean(weights),
         }
 
-    def _exponents(self, advantages: tf.Tensor, batch: Transitions) -> tf.Tensor:
-        """With no bootstrap a critic's errors cannot build up, so its ranking counts for more."""
-        usual = self.current("beta") * advantages
-        if self.config.one_step_beta is None:
-            return usual
-        centred = advantages - tf.reduce_mean(advantages)
-        firm = self.current("one_step_beta") * centred / (tf.math.reduce_std(centred) + 1e-8)
-        return tf.where(tf.reduce_all(tf.equal(batch.discount, 0)), firm, usual)
-
     def _value_objective(self, states: States, q_values: tf.Tensor, weights: tf.Tensor) -> Logs:
         values = self.value_critic(states, training=True)[:, 0]
         terms = losses.expectile_loss(q_values, values, self.current("expectile"))
         return {"loss": statistics.mean(terms, weights), "values": values}
+
+    def _check(self, batch: Transitions, held_out: tf.Tensor, q_values: tf.Tensor) -> None:
+        """Compare the critic's view of each held-out action with the rewards that followed it."""
+        inputs, distant = self.policy_inputs(batch.observation), batch.lookaheads[1]
+        taken = self.spaces.actions.encode(batch.action)
+        self.behavior.train_step((inputs, taken, tf.where(held_out, 0.0, batch.weight)))
+        usual, rows = self.behavior.distribution(inputs), q_values.shape[0]
+        draws = (usual.sample(self.seeds.rows(rows)) for _ in range(2))
+        others = [self._q_of(batch.observation, each) for each in draws]
+        last_values = self.value_critic.first(self.states(distant.next_observation))
+        weights = tf.where(held_out, batch.weight, 0.0)
+        self.calibration.update(q_values, self.targets(distant, last_values), others, weights)
+
+    def _trusted(self, advantages: tf.Tensor, batch: Transitions, slope: tf.Tensor) -> tf.Tensor:
+        """Standardised, and shrunk to zero for a critic that the log does not bear out."""
+        slopes = _SLOPES_FOR_CHOICES if self.spaces.actions.discrete else _SLOPES_FOR_AMOUNTS
+        trust = tf.where(_bootstraps(batch), _ramp(slope, *slopes), 1.0)
+        return trust * statistics.standardize(advantages, statistics.unit_mean(batch.weight))
+
+    def _own_target(self, batch: Transitions) -> tf.Tensor:
+        """r + gamma Q'(s', the actor's action), which none of the log's later noise enters."""
+        step = batch.lookaheads[0]
+        greedy = self.distribution(step.next_observation, None).mode()
+        return self.targets(step, self._q_of(step.next_observation, greedy))
+
+    def _q_of(self, observation: Observation, actions: tf.Tensor) -> tf.Tensor:
+        encoded = self.spaces.actions.encode(self._within_bounds(actions))
+        return self.target_critic.lowest((self.states(observation), encoded))
+
+
+def _bootstraps(batch: Transitions) -> tf.Tensor:
+    """If not, a critic's errors cannot build up, so its ranking of the actions needs no check."""
+    return tf.reduce_any(batch.discount > 0)
+
+
+def _held_out(batch: Transitions) -> tf.Tensor:
+    """Rows that the critics never learn from, since in time they fit their own rows' noise."""
+    # Multiples of the golden ratio spread evenly, and fall in step with no period of the log.
+    places = tf.cast(batch.index, tf.float64) * _GOLDEN_RATIO % 1
+    return (places >= 1 - _HELD_OUT_SHARE) & _bootstraps(batch)
+
+
+def _ramp(x: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """0 up to `low`, 1 from `high`, and a straight line between them."""
+    return tf.clip_by_value((x - low) / (high - low), 0.0, 1.0)

@@ -80,6 +80,14 @@ class EpisodeTotals(NamedTuple):
     extras: Extras = _NO_EXTRAS
 
 
+class Lookahead(NamedTuple):
+    """The same three fields of `Transitions`, over another number of steps."""
+
+    reward: tf.Tensor
+    discount: tf.Tensor
+    next_observation: Observation
+
+
 class Transitions(NamedTuple):
     """Steps drawn at random, [B]. Each one's target is `reward + discount * V(next_observation)`.
 
@@ -89,6 +97,7 @@ class Transitions(NamedTuple):
         weight: The row's weight in a loss. It corrects for priorities, and is zero on padding.
         index: Where the row is stored.
         info: The keys of the environment's info that the batch spec names, summed as `reward` is.
+        lookaheads: Those that the batch spec names. A `tf.data.Dataset` gives none.
     """
 
     observation: Observation
@@ -100,6 +109,7 @@ class Transitions(NamedTuple):
     index: tf.Tensor
     extras: Extras = _NO_EXTRAS
     info: Extras = _NO_EXTRAS
+    lookaheads: tuple[Lookahead, ...] = ()
 
 
 class Sequences(NamedTuple):

@@ -43,6 +43,7 @@ class TransitionSpec(_Spec):
             error, which `train_step` returns as "errors".
         importance_exponent: How fully the rows' weights correct for that, from 0 to 1.
         hindsight_goals: How many rows get a new goal, for each row that keeps its own.
+        lookaheads: Other numbers of steps than `n_step`, for each of which a row has a `Lookahead`.
     """
 
     size: int
@@ -50,6 +51,7 @@ class TransitionSpec(_Spec):
     priority_exponent: float = 0.0
     importance_exponent: Adjustable = 0.5
     hindsight_goals: int = 0
+    lookaheads: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,7 +46,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "random_run_share": 1.0,
         "stop_at_detours": False,
     },
-    "IQLConfig": {"one_step_beta": None},
+    "IQLConfig": {"beta": 1.0, "check_advantages": False},
     "CQLConfig": {"reward_clip": 1e6},
     "SACConfig": {
         "hidden_units": [256, 256],

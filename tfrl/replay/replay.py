@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrl.batches.experience import DETOUR, Experience, Sequences, Transitions, bytes_of
+from tfrl.batches.experience import DETOUR, Experience, Lookahead, Sequences, Transitions, bytes_of
 from tfrl.batches.specs import ReplaySpec, SequenceSpec, TransitionSpec
 from tfrl.envs.goals import Goals
 from tfrl.errors import InputError
@@ -111,7 +111,12 @@ class Replay:
         picks = self._pick(seed, count)
         if self.hindsight and goals:
             new_goals = samplers.NewGoals(*self.hindsight.draw(goal_seed, *picks[:2]), goals)
-        return samplers.read_transitions(self.storage, picks, gamma, self.spec.n_step, new_goals)
+        batch, *others = (
+            samplers.read_transitions(self.storage, picks, gamma, steps, new_goals)
+            for steps in (self.spec.n_step, *self.spec.lookaheads)
+        )
+        lookaheads = (Lookahead(x.reward, x.discount, x.next_observation) for x in others)
+        return batch._replace(lookaheads=tuple(lookaheads))
 
     def report(self, batch: Batch, errors: tf.Tensor | None) -> None:
         """Tell the replay each sampled row's error, which sets its priority."""

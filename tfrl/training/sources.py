@@ -118,7 +118,8 @@ def steps_of(learner: Learner, dataset: Dataset) -> Experience:
 def _steps(learner: Learner, dataset: Dataset) -> Experience:
     dataset = matching.conform(dataset, learner.spaces)
     logged = vars(dataset)
-    if getattr(learner.batch_spec(), "n_step", 1) > 1:
+    spec = learner.batch_spec()
+    if isinstance(spec, TransitionSpec) and max((spec.n_step, *spec.lookaheads)) > 1:
         # A sum of rewards must not run on into a row that does not follow, as in shuffled rows.
         seen, reached = dataset.observations, dataset.next_observations
         jumps = find_jumps(dataset.observation_space, seen, reached, np.arange(len(dataset)))

@@ -15,10 +15,10 @@ class CloningSettings(ActorSettings):
     ] = True
 
 
-def make_cloning_actor(agent: Algorithm) -> Actor:
+def make_cloning_actor(agent: Algorithm, name: str = "actor") -> Actor:
     config, codec = cast(CloningSettings, agent.config), agent.spaces.actions
     actor = Actor(
-        codec.space, action_activation=config.action_activation, **agent.factory.arguments("actor")
+        codec.space, action_activation=config.action_activation, **agent.factory.arguments(name)
     )
     actor(agent.example()[0])
     if config.censor_bounds and codec.mixed:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfrl.agent.agent import Agent
 from tfrl.agent.config import AgentConfig
-from tfrl.batches.experience import Transitions
+from tfrl.batches.experience import Lookahead, Transitions
 from tfrl.batches.specs import ReplaySettings, ReplaySpec, TransitionSpec
 from tfrl.networks.critic import Critic
 from tfrl.networks.heads import BoundedValueHead, CategoricalValueHead, ValueHead
@@ -125,7 +125,10 @@ class OffPolicyAgent(Agent):
         return self.spaces.actions.encode(actions)
 
     def targets(
-        self, batch: Transitions, next_values: tf.Tensor, next_bonus: tf.Tensor | None = None
+        self,
+        batch: Transitions | Lookahead,
+        next_values: tf.Tensor,
+        next_bonus: tf.Tensor | None = None,
     ) -> tf.Tensor:
         """r + discount (V(s') + bonus), where V(s') is a number or the chances of the atoms."""
         rewards = self.scale_rewards(batch.reward)

@@ -1,0 +1,52 @@
+"""How far the returns in a log bear out a critic's advantages."""
+
+from collections.abc import Sequence
+
+import keras
+import tensorflow as tf
+
+from tfrl.ops import statistics
+
+# Returns can be thirty times as noisy as advantages, so a slope needs this many batches.
+_MEMORY = 1000
+
+
+class Calibration(keras.Layer):
+    """The slope of realised advantages on predicted ones, over recent batches.
+
+    It is 1 for a critic that is right on average, and 0 for one whose differences between actions
+    are its own errors. In between, it is the share of their variance that is real.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(name="calibration", dtype="float32")
+        self.memory, self.realized, self.predicted = (
+            self.add_weight(shape=[], initializer="zeros", trainable=False, name=name)
+            for name in ("memory", "realized", "predicted")
+        )
+        self.built = True
+
+    def update(
+        self,
+        predicted: tf.Tensor,
+        realized: tf.Tensor,
+        others: Sequence[tf.Tensor],
+        weights: tf.Tensor,
+    ) -> None:
+        """From the returns of logged actions, and the Q of two others drawn as the log would: [B].
+
+        An advantage is a return less another action's Q. If both sides of a covariance took off
+        the same one, its errors would pass for agreement.
+        """
+        (first, second), weights = others, statistics.unit_mean(weights)
+        advantages = predicted - first
+        advantages -= statistics.mean(advantages, weights)
+        # A young critic changes fast, so the memory is at most the last quarter of its life.
+        memory = tf.minimum(self.memory + 0.25, _MEMORY)
+        self.memory.assign(memory)
+        for covariance, returns in ((self.realized, realized), (self.predicted, predicted)):
+            found = statistics.mean(advantages * (returns - second), weights)
+            covariance.assign_add((found - covariance) / tf.maximum(memory, 1.0))
+
+    def slope(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(self.realized.value, tf.nn.relu(self.predicted.value))
