@@ -12,9 +12,9 @@ from tfrl.batches.experience import Lookahead
 from tfrl.networks.calibration import Calibration
 
 
-def with_slope(agent, slope):
+def with_slope(agent, slope, proven):
     """The next update is not one that checks, so the slope stays."""
-    agent.calibration.set_weights(np.float32([1, slope, 1]))
+    agent.calibration.set_weights(np.float32([1, slope, 1, 0, proven]))
     agent.clock.updates.assign(1)
 
 
@@ -49,15 +49,28 @@ def test_the_slope_forgets_a_young_critic():
     assert float(calibration.slope()) == pytest.approx(1 - 2 * 0.2 / 3)
 
 
+def test_a_slope_is_proven_by_many_batches_and_stays_so():
+    calibration, effects = Calibration(), tf.constant([1.0, -1.0])
+    for realized, proven in (
+        (effects, 0),
+        (effects, 1 - 2 / 8**0.5),
+        (0 * effects, 1 - 2 / 8**0.5),
+    ):
+        for _ in range(16):
+            calibration.update(effects, realized, [0 * effects] * 2, tf.ones([2]))
+        assert float(calibration.proven) == pytest.approx(proven, abs=1e-5)
+
+
 @pytest.mark.parametrize(
-    ("slope", "trust", "target"), [(-1, 0, 1.5), (0.1, 0.25, 1.5), (0.75, 1, 2.25), (2, 1, 4.5)]
+    ("slope", "proven", "trust", "target"),
+    [(-1, 0, 0, 1.5), (0.1, 0, 0.25, 1.5), (0.1, 1, 1, 1.5), (0.75, 0, 1, 2.25), (2, 0, 1, 4.5)],
 )
-def test_the_slope_sets_the_actors_weights_and_the_critics_targets(slope, trust, target):
+def test_the_slope_sets_the_actors_weights_and_the_critics_targets(slope, proven, trust, target):
     agent = frozen("iql", Discrete(3), beta=2.0)
     always([0.0, 3.0, 6.0], *agent.target_critic.towers, *agent.critic.towers)
     always([1.0], *agent.value_critic.towers)
     always(np.log([0.2, 0.5, 0.3]), agent.actor.tower)
-    with_slope(agent, slope)
+    with_slope(agent, slope, proven)
     # Over n steps the target is 1 + 0.5 V. Over one it is 3 + 0.5 Q of the actor's choice, 1.
     batch = one_batch(np.array([[0], [2], [0], [2]]), [1, 1, 1, 1], discount=0.5)
     step = Lookahead(3 * batch.reward, batch.discount, batch.next_observation)
@@ -117,3 +130,20 @@ def test_an_agent_starts_from_one_that_differs_in_checking(checks):
     np.testing.assert_array_equal(agent.predict(seen), source.predict(seen))
     np.testing.assert_array_equal(agent.value(seen), source.value(seen))
     assert ("calibration" in agent.fit(log, steps=1, verbose=0).history) == checks
+
+
+def test_what_one_log_proved_does_not_count_for_another(tmp_path):
+    seen = np.random.default_rng(0).normal(size=(20, 2))
+    first, second = (
+        episodes_of(seen, seen[:, :1] / 9, rewards, Box(-1, 1, (1,)), 10) for rewards in seen.T
+    )
+    agent, started = small("iql", "eager"), small("iql", "eager")
+    agent.fit(first, steps=1, verbose=0)
+    agent.calibration.proven.assign(0.75)
+    agent.fit(first, steps=1, verbose=0)
+    assert float(agent.calibration.proven) == 0.75
+    agent.save(tmp_path / "agent.keras")
+    started.init_from(agent)
+    for each in (agent, started, tfrl.load_agent(tmp_path / "agent.keras")):
+        each.fit(second, steps=1, verbose=0)
+        assert float(each.calibration.proven) == 0

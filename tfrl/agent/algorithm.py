@@ -15,6 +15,7 @@ from tfrl.batches.specs import BatchSpec
 from tfrl.envs.task import Task
 from tfrl.errors import InputError
 from tfrl.networks import bodies
+from tfrl.networks.calibration import Calibration
 from tfrl.networks.network import Inputs, Network, States
 from tfrl.networks.normalizers import LargestReturn, Preprocessor, RewardScaler, RunningMoments
 from tfrl.networks.seeds import SeedStream
@@ -50,6 +51,8 @@ class Algorithm(keras.Model):
     # Only an agent whose critics predict distributions keeps this.
     largest_return: LargestReturn | None = None
     weight_average: WeightAverage | None = None
+    # Only an agent that checks its critics against its source keeps this.
+    calibration: Calibration | None = None
     # Only an agent with `cost_limits` has this.
     cost_limiter: Any = None
 

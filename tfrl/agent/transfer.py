@@ -114,7 +114,7 @@ def carried_weights(agent: Algorithm, source: Algorithm) -> list[list[keras.Vari
     """Each one's weights, less the optional parts that the other lacks or uses differently."""
 
     def carried(owner: Algorithm, other: Algorithm) -> list[keras.Variable]:
-        parts = [getattr(owner, name, None) for name in _OPTIONAL if not hasattr(other, name)]
+        parts = [getattr(owner, name, None) for name in _OPTIONAL if not getattr(other, name, None)]
         if owner.cost_limits.keys() != other.cost_limits.keys():
             parts.append(owner.cost_limiter)
         left = {id(each) for part in parts if part is not None for each in part.weights}

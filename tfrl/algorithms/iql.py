@@ -78,6 +78,7 @@ class IQL(OfflineAgent):
 
     config_class = IQLConfig
     config: IQLConfig
+    calibration: Calibration
     acts_by = "actor"
     mixes_actions = True
 
@@ -183,6 +184,8 @@ class IQL(OfflineAgent):
     def _trusted(self, advantages: tf.Tensor, batch: Transitions, slope: tf.Tensor) -> tf.Tensor:
         """Standardised, and shrunk to zero for a critic that the log does not bear out."""
         slopes = _SLOPES_FOR_CHOICES if self.spaces.actions.discrete else _SLOPES_FOR_AMOUNTS
+        # A critic that was right, and has since fitted noise, still beats a return to a weak log.
+        slope = tf.maximum(slope, self.calibration.proven.value)
         trust = tf.where(_bootstraps(batch), _ramp(slope, *slopes), 1.0)
         return trust * statistics.standardize(advantages, statistics.unit_mean(batch.weight))
 

@@ -9,20 +9,23 @@ from tfrl.ops import statistics
 
 # Returns can be thirty times as noisy as advantages, so a slope needs this many batches.
 _MEMORY = 1000
+# In standard errors.
+_SURE = 2.0
 
 
 class Calibration(keras.Layer):
     """The slope of realised advantages on predicted ones, over recent batches.
 
     It is 1 for a critic that is right on average, and 0 for one whose differences between actions
-    are its own errors. In between, it is the share of their variance that is real.
+    are its own errors. In between, it is the share of their variance that is real. `proven` is
+    the highest slope that it has ever surely had.
     """
 
     def __init__(self) -> None:
         super().__init__(name="calibration", dtype="float32")
-        self.memory, self.realized, self.predicted = (
+        self.memory, self.realized, self.predicted, self.noise, self.proven = (
             self.add_weight(shape=[], initializer="zeros", trainable=False, name=name)
-            for name in ("memory", "realized", "predicted")
+            for name in ("memory", "realized", "predicted", "noise", "proven")
         )
         self.built = True
 
@@ -44,9 +47,25 @@ class Calibration(keras.Layer):
         # A young critic changes fast, so the memory is at most the last quarter of its life.
         memory = tf.minimum(self.memory + 0.25, _MEMORY)
         self.memory.assign(memory)
-        for covariance, returns in ((self.realized, realized), (self.predicted, predicted)):
-            found = statistics.mean(advantages * (returns - second), weights)
-            covariance.assign_add((found - covariance) / tf.maximum(memory, 1.0))
+        real, claimed = (
+            statistics.mean(advantages * (returns - second), weights)
+            for returns in (realized, predicted)
+        )
+        for mean, found in (
+            (self.realized, real),
+            (self.predicted, claimed),
+            (self.noise, real**2),
+        ):
+            mean.assign_add((found - mean) / tf.maximum(memory, 1.0))
+        surely = self.realized - _SURE * tf.sqrt(self.noise / memory)
+        self.proven.assign(tf.maximum(self.proven, self._as_slope(surely)))
 
     def slope(self) -> tf.Tensor:
-        return tf.math.divide_no_nan(self.realized.value, tf.nn.relu(self.predicted.value))
+        return self._as_slope(self.realized.value)
+
+    def reset(self) -> None:
+        for weight in self.weights:
+            weight.assign(0.0)
+
+    def _as_slope(self, covariance: tf.Tensor) -> tf.Tensor:
+        return tf.math.divide_no_nan(covariance, tf.nn.relu(self.predicted.value))

@@ -11,6 +11,7 @@ from tfrl.batches.experience import Decision, EpisodeTotals
 from tfrl.batches.specs import BatchSpec
 from tfrl.datasets.dataset import Dataset
 from tfrl.envs.task import Task
+from tfrl.networks.calibration import Calibration
 from tfrl.networks.layers import named_variables
 from tfrl.networks.network import Logs, Network
 from tfrl.networks.normalizers import LargestReturn, Preprocessor, RewardScaler
@@ -40,6 +41,7 @@ class Learner(Protocol):
     scale_rewards: RewardScaler
     largest_return: LargestReturn | None
     weight_average: WeightAverage | None
+    calibration: Calibration | None
     cost_limiter: Any
 
     @property
