@@ -58,6 +58,10 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     step_back: Annotated[
         bool, Option("If the policy ends up past that KL, take back part of its move.")
     ] = True
+    smooth_choices: Annotated[
+        bool,
+        Option("Where many choices prove to have an order, each learns from its neighbours too."),
+    ] = False
     central_critic: Annotated[
         bool,
         Option("In a PettingZoo game, the critic also sees its state, or else every observation."),
@@ -65,8 +69,11 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
 
     @classmethod
     def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        if not given.get("cost_limits"):
+            return {}
         # The policy swings with the prices of its costs, and a longer average evens that out.
-        return {"weight_averaging": 0.15} if given.get("cost_limits") else {}
+        # A greedy choice that jumps among similar ones needs a wider margin from the limit.
+        return {"weight_averaging": 0.15, "smooth_choices": True}
 
     @classmethod
     def defaults_for(cls, players: Players) -> dict[str, Any]:
@@ -96,6 +103,7 @@ class PPO(OnPolicyAgent):
 
     def build_networks(self) -> list[Network]:
         self.actor, self.critic = self.make_actor_and_critic()
+        self.actor.smooths_choices = self.config.smooth_choices
         if self.cost_limits:
             config = self.config
             rollout = config.num_envs * config.rollout_steps

@@ -11,6 +11,7 @@ from tfrl.errors import InputError
 from tfrl.networks.heads import ActionHead, make_head
 from tfrl.networks.network import Inputs, Logs, LossWeight, Network, split_inputs, weight_now
 from tfrl.networks.tower import Tower
+from tfrl.ops import smoothing
 from tfrl.ops.distributions import ClosedForm
 
 
@@ -38,6 +39,9 @@ class Actor(Network):
         action_activation: "tanh" or "linear", in place of the head's usual one.
         entropy_weight: The weight of an entropy bonus in the loss, or a function that gives it.
     """
+
+    # Whether, among many choices that prove to have an order, each learns from its neighbours.
+    smooths_choices = False
 
     def __init__(
         self,
@@ -90,6 +94,12 @@ class Actor(Network):
         if getattr(loss, "from_logits", False):
             raise InputError("An Actor outputs probabilities, so its loss needs from_logits=False.")
         super().compile(optimizer, loss, **kwargs)
+
+    def precondition(self, variable: keras.Variable, gradient: tf.Tensor) -> tf.Tensor:
+        top = self.tower.top
+        if self.smooths_choices and (variable is top.kernel or variable is top.bias):
+            return smoothing.smoothed(gradient, top.kernel.value, self.head.actions.choices)
+        return gradient
 
     def batch_loss(
         self, inputs: Inputs, targets: tf.Tensor, weights: tf.Tensor | None, training: bool

@@ -135,6 +135,10 @@ class Network(keras.Model):
     def learned_variables(self) -> list[keras.Variable]:
         return [each for each in self.trainable_variables if id(each) not in self.borrowed]
 
+    def precondition(self, variable: keras.Variable, gradient: tf.Tensor) -> tf.Tensor:
+        """What the optimizer gets as a variable's gradient."""
+        return gradient
+
     def flat_weights(self) -> tf.Tensor:
         """The weights that it learns, as one vector."""
         return tf.concat([tf.reshape(weight, [-1]) for weight in self.learned_variables], 0)
@@ -226,4 +230,5 @@ def descend(networks: Sequence[Network], tape: tf.GradientTape, loss: tf.Tensor)
             for each in gradients[index]
         ]
     for network, mine, variables in zip(networks, gradients, shares, strict=True):
-        control.fused(functools.partial(network.optimizer.apply, mine, variables))
+        directions = list(map(network.precondition, variables, mine))
+        control.fused(functools.partial(network.optimizer.apply, directions, variables))
