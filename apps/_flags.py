@@ -111,16 +111,22 @@ def define_for_training(*more: type[Config]) -> None:
         others = early(sys.argv, known_only=True)
         if algo.value is not None:
             define(agent_class(algo.value).config_class)
-            _refuse_settings_of_others(algo.value, others)
+        _refuse_settings_of_others(algo.value, others)
     except (flags.Error, InputError) as error:
         _program.fail(error, status=2)
 
 
-def _refuse_settings_of_others(algo: str, arguments: list[str]) -> None:
+def _refuse_settings_of_others(algo: str | None, arguments: list[str]) -> None:
     for name in (word[2:].partition("=")[0] for word in arguments if word.startswith("--")):
         owners = [other for other, kind in AGENTS.items() if name in kind.config_class.options()]
-        if owners and name not in flags.FLAGS:
-            raise InputError(f"--{name} is no setting of {algo}. It is for: {', '.join(owners)}.")
+        if not owners or name in flags.FLAGS:
+            continue
+        if algo is None:
+            raise InputError(
+                f"--{name} is an agent's setting, so it needs --algo. --resume keeps a run's "
+                "settings. To change one, start a new run with --init_from=RUN_DIR/final.keras."
+            )
+        raise InputError(f"--{name} is no setting of {algo}. It is for: {', '.join(owners)}.")
 
 
 def given_for_training() -> dict[str, Any]:

@@ -41,9 +41,11 @@ def report(result: dict[str, Any]) -> None:
         print(
             f"Score: {rounded(result['mean_return'])} ± {rounded(result['return_std'])} over "
             f"{result['episodes']} episodes "
-            f"({result['exported']} agent of {result['steps']:,} steps)"
+            f"({result['exported']} agent of a run of {result['steps']:,} steps)"
         )
-    if reported := result.get("info"):
+    # A limited cost has a line of its own below, which may rest on more episodes.
+    limited = {f"info_{key}" for key in result.get("costs", {})}
+    if reported := {k: value for k, value in result.get("info", {}).items() if k not in limited}:
         print(", ".join(f"{name}: {value:.4g}" for name, value in reported.items()))
     if errors := result.get("mean_absolute_error"):
         listed = ", ".join(

@@ -117,6 +117,8 @@ def test_going_on_by_init_from_and_by_resume(command):
         ("--algo=bcq", "python -m apps.collect"),
         ("--algo=rdpg --series=file", "needs --column"),
         ("--resume=nowhere", "not a run folder"),
+        ("--resume=nowhere --cost_limits=wear=3", "start a new run with --init_from"),
+        ("--gamma=0.9", "--gamma is an agent's setting, so it needs --algo"),
         ("--resume=nowhere --frame_stack=2", "takes only --steps"),
     ],
 )

@@ -139,3 +139,22 @@ def test_what_could_not_be_judged_is_refused(tmp_path, monkeypatch):
         training.train(plan, verbose=False)
     with pytest.raises(tfrl.InputError, match="favour settings that break `cost_limits`"):
         Sweep.make("ppo", flags, SweepSettings(), {}, {"gamma": Axis([0.9, 0.99], None)})
+
+
+@pytest.mark.parametrize(
+    ("earlier", "flags", "expected"),
+    [
+        ({}, {}, (0.15, True)),
+        ({"weight_averaging": 0.3}, {}, (0.3, True)),
+        ({}, {"smooth_choices": False}, (0.15, False)),
+        ({"cost_limits": {"wear": 4}, "smooth_choices": False}, {}, (0.15, False)),
+    ],
+)
+def test_a_limit_that_is_added_to_a_trained_agent_brings_its_defaults(
+    earlier, flags, expected, tmp_path
+):
+    agent, path = tfrl.PPO(hidden_units=[2], **earlier), str(tmp_path / "earlier.keras")
+    agent.build("Pays-v0")
+    agent.save(path)
+    settings = Plan.make("ppo", {"init_from": path, "cost_limits": {"wear": 4}} | flags).settings
+    assert (settings["weight_averaging"], settings["smooth_choices"]) == expected

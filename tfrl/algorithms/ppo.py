@@ -60,7 +60,10 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     ] = True
     smooth_choices: Annotated[
         bool,
-        Option("Where many choices prove to have an order, each learns from its neighbours too."),
+        Option(
+            "Where many choices prove to have an order, each learns from its neighbours too. "
+            "With cost_limits, it is on by default."
+        ),
     ] = False
     central_critic: Annotated[
         bool,

@@ -123,7 +123,7 @@ class Plan:
     ) -> dict[str, Any]:
         kind = agent_class(self.algo)
         if type(earlier) is kind:
-            return vars(earlier.config)
+            return vars(earlier.config) | _newly_implied(earlier.config, chosen)
         settings = preset | transfer.inherited_settings(kind, earlier)
         if "critic_warmup_steps" in kind.config_class.options():
             # For at least the first epoch, so that the earlier policy is among the candidates.
@@ -154,6 +154,14 @@ def anchored(flag: str, value: Any) -> Any:
     path = Path(os.path.expanduser(value))  # noqa: PTH111, as Path's raises for a name like ~log.
     is_minari_id = flag == "dataset" and not (path.exists() or re.search(r"[*?[]", value))
     return value if is_minari_id else str(path.absolute())
+
+
+def _newly_implied(earlier: Config, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """What the changed settings imply, for those that the earlier agent left at their defaults."""
+    kind, stored = type(earlier), vars(earlier)
+    changed = {name: value for name, value in chosen.items() if value != stored.get(name)}
+    implied = kind.implied_by(changed)
+    return {name: implied[name] for name in implied if stored[name] == getattr(kind, name)}
 
 
 def _preset(algo: str, run: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
