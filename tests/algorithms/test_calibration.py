@@ -1,6 +1,5 @@
 """IQL follows its critics only as far as a log's returns bear them out."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,9 +12,9 @@ from tfrl.batches.experience import Lookahead
 from tfrl.networks.calibration import Calibration
 
 
-def with_slope(agent, slope, proven, errors=(0, 0)):
+def with_slope(agent, slope, proven):
     """The next update is not one that checks, so the slope stays."""
-    agent.calibration.set_weights([*np.float32([1, slope, 1, 0, proven]), np.float32(errors)])
+    agent.calibration.set_weights(np.float32([1, slope, 1, 0, proven]))
     agent.clock.updates.assign(1)
 
 
@@ -80,46 +79,6 @@ def test_the_slope_sets_the_actors_weights_and_the_critics_targets(slope, proven
     assert float(logs["actor_loss"]) == pytest.approx(-weights @ np.log([0.2, 0.3]) / 2)
     # The fourth row is held out.
     assert float(logs["critic_loss"]) == pytest.approx((2 * target**2 + (6 - target) ** 2) / 3)
-
-
-def test_the_error_ratio_compares_weighted_means_of_the_two_kinds_of_row():
-    calibration, errors = Calibration(), tf.constant([6.0, 1.0, 5.0, 99.0])
-    weights = tf.constant([1.0, 3.0, 1.0, 0.0])
-    calibration.count_errors(errors, tf.constant([False] * 4), weights)
-    assert calibration.error_ratio() == 0
-    calibration.count_errors(errors, tf.constant([True, False, False, True]), weights)
-    assert float(calibration.error_ratio()) == pytest.approx(6 / 2)
-
-
-@pytest.mark.parametrize(
-    ("ratio", "slope", "kept"),
-    [(1, 0, 1), (1.035, 0, 0.95), (2, 1, 0.9), (2, 1.25, 0.95), (2, 2, 1)],
-)
-def test_critics_decay_while_they_overfit_and_do_not_understate(ratio, slope, kept):
-    def critic_after_a_step(errors):
-        agent = small("iql", "eager", learning_rate=0.1)
-        agent.build((Box(-1, 1, (1,)), Discrete(3)))
-        with_slope(agent, slope, 0, errors)
-        batch = one_batch(np.array([[0], [2], [0], [2]]), [1, 1, 1, 1], discount=0.5)
-        step = Lookahead(batch.reward, batch.discount, batch.next_observation)
-        agent.train_step(batch._replace(lookaheads=(step, step)))
-        return agent.critic.towers[0]
-
-    plain, decayed = critic_after_a_step((1e6, 1e6)), critic_after_a_step((ratio * 1e6, 1e6))
-    for before, after in ((plain.top, decayed.top), (plain.hidden[0], decayed.hidden[0])):
-        np.testing.assert_allclose(after.kernel, kept * before.kernel.numpy(), rtol=1e-4)
-        np.testing.assert_array_equal(after.bias, before.bias)
-
-
-def test_a_users_own_layers_do_not_decay():
-    body, torso = (keras.Sequential([keras.layers.Dense(2)]) for _ in range(2))
-    critic = tfrl.Critic(body=body, torso=torso)
-    critic(tf.ones([1, 2]))
-    critic.compile(keras.optimizers.SGD(0.5))
-    critic.set_weights([np.ones_like(each) for each in critic.get_weights()])
-    critic.decay_weights(tf.constant(1.0))
-    assert all(np.all(each == 1) for each in body.get_weights() + torso.get_weights())
-    np.testing.assert_array_equal(critic.towers[0].top.kernel, [[0.5], [0.5]])
 
 
 def test_lookaheads_stop_where_the_next_row_does_not_follow():

@@ -29,9 +29,6 @@ _HELD_OUT_SHARE, _GOLDEN_RATIO = 0.25, (1 + 5**0.5) / 2
 _SLOPES_FOR_AMOUNTS, _SLOPES_FOR_CHOICES = (0.5, 0.8), (0.0, 0.4)
 # Between these, the critics' targets turn from n steps of the log to one, and then the actor.
 _ONE_STEP_SLOPES = 0.7, 0.9
-# The critics' weight decay grows between these ratios of held-out error to trained error. It fades
-# between these slopes, since it would further shrink advantages that are too small already.
-_DECAY_RATIOS, _DECAY_SLOPES = (1.02, 1.05), (1.0, 1.5)
 
 
 class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
@@ -142,7 +139,7 @@ class IQL(OfflineAgent):
         targets = self.targets(batch, next_values)
 
         logs, critic_weights = {}, batch.weight
-        if is_checked := self.config.check_advantages and bool(batch.lookaheads):
+        if self.config.check_advantages and batch.lookaheads:
             held_out = _held_out(batch)
             critic_weights *= statistics.unit_mean(~held_out)
             check = functools.partial(self._check, batch, held_out, q_values)
@@ -157,8 +154,6 @@ class IQL(OfflineAgent):
         actor_logs = self.actor.train_step((inputs, taken, batch.weight * weights))
 
         critic_logs = self.critic.regress((states, taken), targets, critic_weights)
-        if is_checked:
-            self._regularize(critic_logs["errors"], held_out, batch.weight)
         self.target_critic.follow(self.critic, self.current("tau"))
         return logs | {
             "critic_loss": critic_logs["loss"],
@@ -185,13 +180,6 @@ class IQL(OfflineAgent):
         last_values = self.value_critic.first(self.states(distant.next_observation))
         weights = tf.where(held_out, batch.weight, 0.0)
         self.calibration.update(q_values, self.targets(distant, last_values), others, weights)
-
-    def _regularize(self, errors: tf.Tensor, held_out: tf.Tensor, weights: tf.Tensor) -> None:
-        """Shrink the critics' weights while they fit noise, as they soon do on a small log."""
-        self.calibration.count_errors(errors, held_out, weights)
-        overfits = _ramp(self.calibration.error_ratio(), *_DECAY_RATIOS)
-        understates = _ramp(self.calibration.slope(), *_DECAY_SLOPES)
-        self.critic.decay_weights(overfits * (1 - understates))
 
     def _trusted(self, advantages: tf.Tensor, batch: Transitions, slope: tf.Tensor) -> tf.Tensor:
         """Standardised, and shrunk to zero for a critic that the log does not bear out."""

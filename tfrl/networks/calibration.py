@@ -9,7 +9,6 @@ from tfrl.ops import statistics
 
 # Returns can be thirty times as noisy as advantages, so a slope needs this many batches.
 _MEMORY = 1000
-_ERROR_MEMORY = 200
 # In standard errors.
 _SURE = 2.0
 
@@ -27,10 +26,6 @@ class Calibration(keras.Layer):
         self.memory, self.realized, self.predicted, self.noise, self.proven = (
             self.add_weight(shape=[], initializer="zeros", trainable=False, name=name)
             for name in ("memory", "realized", "predicted", "noise", "proven")
-        )
-        # The critic's mean error on the rows that are held out, and on those that it learns from.
-        self.errors = self.add_weight(
-            shape=[2], initializer="zeros", trainable=False, name="errors"
         )
         self.built = True
 
@@ -65,23 +60,12 @@ class Calibration(keras.Layer):
         surely = self.realized - _SURE * tf.sqrt(self.noise / memory)
         self.proven.assign(tf.maximum(self.proven, self._as_slope(surely)))
 
-    def count_errors(self, errors: tf.Tensor, held_out: tf.Tensor, weights: tf.Tensor) -> None:
-        """From the sizes of a critic's errors on one batch, [B]."""
-        groups = tf.where(tf.stack([held_out, ~held_out]), weights, 0.0)
-        totals, counts = tf.reduce_sum(groups * errors, axis=1), tf.reduce_sum(groups, axis=1)
-        moves = (totals / counts - self.errors.value) / _ERROR_MEMORY
-        self.errors.assign_add(tf.where(tf.reduce_all(counts > 0), moves, 0.0))
-
-    def error_ratio(self) -> tf.Tensor:
-        """Above 1, the critic has learned its own rows by heart."""
-        return tf.math.divide_no_nan(*tf.unstack(self.errors.value))
-
     def slope(self) -> tf.Tensor:
         return self._as_slope(self.realized.value)
 
     def reset(self) -> None:
         for weight in self.weights:
-            weight.assign(tf.zeros(weight.shape))
+            weight.assign(0.0)
 
     def _as_slope(self, covariance: tf.Tensor) -> tf.Tensor:
         return tf.math.divide_no_nan(covariance, tf.nn.relu(self.predicted.value))

@@ -206,13 +206,6 @@ class Critic(Network):
         errors = tf.abs(self.head.mean(predictions) - self.head.mean(wanted))
         return {"loss": logs["loss"], "errors": tf.reduce_mean(errors, axis=-1)}
 
-    def decay_weights(self, strength: tf.Tensor) -> None:
-        """One step of AdamW's decay, for the kernels that follow any body or torso."""
-        kept = 1 - strength * tf.cast(self.optimizer.learning_rate, tf.float32)
-        for layer in (each for tower in self.towers for each in (*tower.hidden, tower.top)):
-            for kernel in (each for each in layer.trainable_variables if each.ndim > 1):
-                kernel.assign(tf.cast(kept, kernel.dtype) * kernel.value)
-
     def compute_metrics(
         self, x: Inputs, y: tf.Tensor, y_pred: tf.Tensor, sample_weight: tf.Tensor | None = None
     ) -> Logs:
