@@ -27,7 +27,7 @@ Q_LEARNING = [
 FAMILIES = ["a2c", "reinforce", "td3", "rdpg"]
 # Variants that the contract holds beside the registered agents.
 RECURRENT = ["ppo-memory", "a2c-memory"]
-CLASSIC_SAC = {"unit_norm": False, "atoms": 1, "n_step": 1, "actor_interval": 1}
+CLASSIC_SAC = {"unit_norm": False, "atoms": 1, "actor_interval": 1}
 CLASSIC_SAC |= {"critic_action_scale": 1}
 
 _SMALL = {

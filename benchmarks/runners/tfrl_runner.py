@@ -34,7 +34,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "dqn": {"dueling": False, "layer_norm": False, "n_step": 1, "random_run_steps": 1.0},
     "iql": {"n_step": 1, "beta": 3.0, "check_advantages": False},
     "ppo": {"outlier_memory": 0, "target_kl": None},
-    "sac": {"unit_norm": False, "atoms": 1, "n_step": 1, "actor_interval": 1},
+    "sac": {"unit_norm": False, "atoms": 1, "actor_interval": 1},
     "pqn": {"layer_norm": True},
     "cql": {"dueling": False},
     "td3": {"cloning_weight": 0.4},

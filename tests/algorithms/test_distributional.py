@@ -49,8 +49,9 @@ def test_the_atoms_reach_a_value_that_no_episode_earns(algo):
         np.testing.assert_allclose(np.linalg.norm(layer.dense.kernel, axis=0), 1, atol=1e-3)
 
 
-def test_a_log_sets_the_atoms_too_and_its_rewards_are_not_summed():
-    agent, shown = small("sac", "eager", gamma=0.5, **RAW), []
+@pytest.mark.parametrize(("settings", "online"), [({}, 3), ({"n_step": None}, 3 + 1.5 + 0.75)])
+def test_a_log_sets_the_atoms_too_and_its_rewards_are_not_summed(settings, online):
+    agent, shown = small("sac", "eager", gamma=0.5, **RAW, **settings), []
     step = agent.train_step
     agent.train_step = lambda batch: shown.append(batch) or step(batch)
     agent.fit(
@@ -60,7 +61,7 @@ def test_a_log_sets_the_atoms_too_and_its_rewards_are_not_summed():
     assert set(shown[0].reward.numpy()) == {3}
 
     agent.fit(lambda: Pays(3), steps=24, verbose=0)
-    assert max(shown[-1].reward) == 3 + 1.5 + 0.75
+    assert max(shown[-1].reward) == online
 
 
 @pytest.mark.quick

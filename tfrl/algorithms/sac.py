@@ -41,8 +41,7 @@ class SACConfig(CostSettings, DistributionSettings, ContinuousConfig):
     critic_units: Units | None = (256, 256, 256)
     unit_norm: bool = True
     learning_rate: Rate = 6e-4
-    tau: Adjustable = 0.01
-    n_step: int | None = None
+    tau: Adjustable = 0.04
     atoms: int | None = None
     full_size: Annotated[
         bool,

@@ -53,7 +53,6 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "critic_units": None,
         "learning_rate": 3e-4,
         "tau": 0.005,
-        "n_step": 1,
         "actor_interval": 1,
         "temperature": 0.2,
         "amount_entropy": -1.0,
