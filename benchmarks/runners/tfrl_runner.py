@@ -30,7 +30,7 @@ _RENAMED = {
 }
 # What the peers do without being asked.
 _IMPLIED: dict[str, dict[str, Any]] = {
-    "a2c": {"optimizer": "rmsprop", "standardize_advantages": False},
+    "a2c": {"optimizer": "rmsprop", "standardize_advantages": False, "layer_norm": False},
     "dqn": {"dueling": False, "layer_norm": False, "n_step": 1, "random_run_steps": 1.0},
     "iql": {"n_step": 1, "beta": 3.0, "check_advantages": False},
     "ppo": {"outlier_memory": 0, "target_kl": None},

@@ -10,7 +10,7 @@ from tfrl.networks.layers import named_layers
 PLAIN = {"weight_averaging": 0.0, "normalize_observations": False, "normalize_rewards": False}
 PENALTIES = {"mean_lambda": 1e-3, "std_lambda": 1e-3, "z_lambda": 1e-3}
 FORMS = {
-    "a2c": {"n_step": 2, "trunk_units": (4,), "standardize_advantages": False},
+    "a2c": {"n_step": 2, "trunk_units": (4,), "standardize_advantages": False, "layer_norm": False},
     "reinforce": {"outlier_memory": 0},
     "trpo": {"outlier_memory": 0},
     "trpo lbfgs": {"outlier_memory": 0, "critic_fit": "lbfgs", "lbfgs_iterations": 2},

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tfrl
@@ -358,6 +358,14 @@ def test_layer_norm_is_in_every_network(algo):
         weights = shaped(agent.networks[name], (9,))
         kinds = [weight.name for weight in weights]
         assert kinds.count("gamma") == kinds.count("bias") > 0, name
+
+
+@pytest.mark.parametrize("algo", ["a2c", "dqn", "pqn"])
+def test_layer_norm_does_not_hide_how_large_a_lone_reading_is(algo):
+    agent = small(algo, "eager", layer_norm=True, activation="relu", normalize_observations=False)
+    agent.build((Box(0, 9, (1,)), Discrete(2)))
+    features = agent.critic.towers[0].hidden[0](tf.constant([[1.0], [3.0]]))
+    assert np.abs(features[0] - features[1]).max() > 0.1
 
 
 def test_layer_norm_comes_between_a_hidden_layer_and_its_activation(tmp_path):

@@ -1,6 +1,7 @@
 """Advantage actor-critic (Mnih et al. 2016), in its synchronous form."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import tensorflow as tf
 
@@ -11,23 +12,34 @@ from tfrl.batches.experience import Experience
 from tfrl.networks.network import Logs, Network, descend
 from tfrl.ops import statistics
 from tfrl.runtime import control
-from tfrl.settings import Adjustable, Option, Rate
+from tfrl.settings import Adjustable, Option, Rate, Units
 
 
 class A2CConfig(MemorySettings, RolloutConfig):
-    rollout_steps: int = 16
-    gae_lambda: Adjustable = 1.0
+    hidden_units: Units = (128, 128)
+    activation: str = "relu"
+    layer_norm: bool = True
     learning_rate: Rate = 1e-3
+    scale_choices: bool = True
+    entropy_weight: Adjustable | None = 0.01
+    initial_log_std: float = -0.5
+    rollout_steps: int = 16
+    gae_lambda: Adjustable = 0.9
     n_step: Annotated[
         int | None,
         Option(
-            "Rewards summed before the critic values the rest, if not to the rollout's end.",
+            "Rewards summed before the critic values the rest, if not to the rollout's end. With "
+            "it, gae_lambda is 1 by default.",
             at_least=1,
         ),
     ] = None
     actor_interval: Annotated[
         int, Option("The actor learns on every k-th update only.", at_least=1)
     ] = 1
+
+    @classmethod
+    def implied_by(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"gae_lambda": 1.0} if given.get("n_step") else {}
 
 
 @register("a2c")

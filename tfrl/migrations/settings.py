@@ -14,7 +14,15 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "reward_clip": 10.0,
     },
     "OnPolicyConfig": {"outlier_memory": 0},
-    "A2CConfig": {"max_gradient_norm": 0.5},
+    "A2CConfig": {
+        "hidden_units": [64, 64],
+        "activation": "tanh",
+        "layer_norm": False,
+        "max_gradient_norm": 0.5,
+        "entropy_weight": 0.0,
+        "initial_log_std": 0.0,
+        "gae_lambda": 1.0,
+    },
     "PPOConfig": {
         "learning_rate": 5e-4,
         "max_gradient_norm": 0.5,

@@ -16,14 +16,21 @@ from tfrl.networks.memory import Memory
 class NormalizedDense(keras.Layer):
     """Dense, LayerNormalization, then the activation."""
 
-    def __init__(self, units: int, activation: str, initializer: keras.Initializer) -> None:
+    def __init__(
+        self, units: int, activation: str, initializer: keras.Initializer, seed: int
+    ) -> None:
         super().__init__()
         self.dense = keras.layers.Dense(units, kernel_initializer=initializer)
         self.normalization = keras.layers.LayerNormalization(epsilon=1e-5)
         self.activation = keras.activations.get(activation)
+        self._bias_seed = seed + 50
 
-    def build(self, _: object) -> None:
-        """The layers build themselves on the first call."""
+    def build(self, shape: Sequence[int]) -> None:
+        # With no bias, the normalisation would hide how large an input is, and leave a lone
+        # reading only its sign. So the bias starts as the weights of one more input would.
+        bound = 1 / math.sqrt(shape[-1])
+        initializer = keras.initializers.RandomUniform(-bound, bound, self._bias_seed)
+        self.dense.bias_initializer = initializer
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         return self.activation(self.normalization(self.dense(inputs)))
@@ -73,7 +80,7 @@ def dense(
     else:
         initializer = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform", seed)
     if layer_norm:
-        return NormalizedDense(units, activation, initializer)
+        return NormalizedDense(units, activation, initializer, seed)
     return keras.layers.Dense(units, activation, kernel_initializer=initializer)
 
 
