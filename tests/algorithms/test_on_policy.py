@@ -144,7 +144,7 @@ def test_a_trunk_is_still_shared_after_loading(tmp_path):
     agent.save(tmp_path / "agent.keras")
     loaded = keras.saving.load_model(tmp_path / "agent.keras")
     shared = {*map(id, loaded.actor.weights)} & {*map(id, loaded.critic.weights)}
-    assert len(shared) == 6
+    assert len(shared) == 3 * 4  # A kernel, a bias, and the normalisation's scale and offset.
     np.testing.assert_equal(loaded.get_weights(), agent.get_weights())
 
 

@@ -52,5 +52,5 @@ def test_an_agents_help_gives_the_paper_and_every_default(algo):
 
 
 def test_the_help_shows_a_default_that_an_algorithm_restates():
-    assert "gae_lambda=1.0:" in tfrl.A2C.__doc__
+    assert "gae_lambda=0.95:" in tfrl.TRPO.__doc__
     assert "gae_lambda=0.9:" in tfrl.PPO.__doc__

@@ -127,7 +127,7 @@ def test_init_from_keeps_the_keys_apart(recurrent):
 
 
 def test_a_clone_of_a_log_without_the_keys_goes_on_in_a_simulator_with_them():
-    clone = small("bc", "eager", activation="tanh")
+    clone = small("bc", "eager", layer_norm=True)
     clone.fit(random_log(lambda: Strict(GAUGE), 20), steps=2, verbose=0)
     agent = small("a2c", critic_only=["truth"])
     agent.build(plant)
