@@ -45,6 +45,12 @@ def test_a_stored_agent_gives_its_actions(saved, expected):
     np.testing.assert_allclose(runs.actions_of(saved), expected["halfway"], atol=1e-5)
 
 
+def test_an_agent_with_todays_defaults_starts_from_a_stored_one(saved, expected):
+    agent = type(saved)(seed=saved.config.seed)
+    agent.init_from(saved)
+    np.testing.assert_allclose(runs.actions_of(agent), expected["halfway"], atol=1e-5)
+
+
 def test_a_stored_checkpoint_resumes(folder, saved, expected, tmp_path):
     name, restored = folder.name, []
     if name in runs.WITHOUT_CHECKPOINT[folder.parts[-3]]:

@@ -58,7 +58,11 @@ def with_settings(agent: Agent, settings: Mapping[str, Any]) -> Agent:
     first_seed = changed.seeds.get_weights()
     fresh, learned = transfer.carried_weights(changed, agent)
     if [w.shape for w in fresh] != [w.shape for w in learned]:
-        raise InputError("These settings change the shape of the saved agent's networks.")
+        shaping = differing & transfer.inherited_settings(type(agent), agent).keys() or differing
+        stored = ", ".join(f"`{name}={present[name]!r}`" for name in sorted(shaping))
+        raise InputError(
+            f"These settings change the shape of the saved agent's networks. Keep its {stored}."
+        )
     for weight, value in zip(fresh, learned, strict=True):
         weight.assign(value)
     changed.clock.continue_from(agent.clock)

@@ -31,8 +31,8 @@ _OF_THE_REST = (
     *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation", "atoms"),
     "central_critic",
 )
-# What IQL has only with `check_advantages`. They are soon learned anew.
-_OPTIONAL = ("behavior", "calibration")
+# Parts that a setting adds or leaves out, and that are soon learned anew.
+_OPTIONAL = ("behavior", "calibration", "advantage_scaler")
 _WARMUP_STEPS, _WARMUP_ROLLOUTS, _WARMUP_UPDATES = 8192, 4, 2000
 
 _Parts = Mapping[str, keras.Model]
