@@ -74,4 +74,6 @@ def test_a_table_names_the_agents_whose_default_differs():
     page = "Before\n<!-- settings tfrl.AgentConfig -->\nOld\n<!-- end -->\nAfter"
     lines = generate.filled(page).splitlines()
     assert (lines[0], lines[-1]) == ("Before", "After") and "Old" not in lines
-    assert any(line.startswith("| `layer_norm` | `False`; `True` in A2C, DQN, PQN |") for line in lines)
+    assert any(
+        line.startswith("| `layer_norm` | `False`; `True` in A2C, DQN, PQN |") for line in lines
+    )
