@@ -251,7 +251,7 @@ def test_backup_and_restore_runs_only_the_remaining_steps(algo, tmp_path):
     ("algo", "settings", "names"),
     [
         ("ppo", {}, ["A2C", "PPO"]),
-        ("a2c", {"activation": "relu"}, ["activation", "tanh", "relu"]),
+        ("a2c", {"activation": "tanh"}, ["activation", "tanh", "relu"]),
         ("a2c", {"gamma": 0.5}, ["gamma", "0.99", "0.5"]),
     ],
 )

@@ -48,8 +48,12 @@ class Far(Strict):
 
 def run_layers(tower, inputs, activation):
     """A tower of one hidden layer, in NumPy."""
-    kernel, bias, top, top_bias = tower.get_weights()
+    kernel, bias, *normalization, top, top_bias = tower.get_weights()
     hidden = inputs @ kernel + bias
+    if normalization:
+        scale, offset = normalization
+        spread = np.sqrt(hidden.var(axis=1, keepdims=True) + 1e-5)
+        hidden = (hidden - hidden.mean(axis=1, keepdims=True)) / spread * scale + offset
     by_name = {"tanh": np.tanh(hidden), "silu": hidden / (1 + np.exp(-hidden))}
     return by_name.get(activation, np.maximum(hidden, 0)) @ top + top_bias
 
