@@ -99,6 +99,8 @@ def run_row(row: workloads.Row, shared: dict[str, Any], caches: Path) -> report.
     for seed in range(1 if row.workload["kind"] == "memory" else REPEATS.value):
         for name, side in sides.items():
             workload = shared | row.workload | side.fields | {"seed": seed}
+            if row.longest_lead and name != "tfrl" and "tfrl" in runs:
+                workload["time_cap"] = row.longest_lead * runs["tfrl"][seed]["value"]
             if runs[name]:
                 result = run_side(side, workload, runs[name][0]["threads"], caches)
             elif not side.threads and (THREADS.value or cores() == 1):

@@ -29,6 +29,8 @@ class Row:
     sides: dict[str, Side]
     # (ours, theirs): how many times better than that side ours must be.
     targets: dict[tuple[str, str], float] = dataclasses.field(default_factory=dict)
+    # In a race that would take a peer hours, it stops at this multiple of tfrl's time.
+    longest_lead: float | None = None
 
 
 MEMORY_LIMIT_MB = 1500
@@ -456,6 +458,7 @@ MUJOCO = {
         _race("sac", f"{name}-v5", {}, score, every=2500) | {"time_cap": 5400},
         {"tfrl": _TFRL, "SB3": _SB3, "SBX": _SBX},
         {("tfrl", "SB3"): 3, ("tfrl", "SBX"): 3},
+        longest_lead=3.1,
     )
     for name, score in (("HalfCheetah", 4000), ("Hopper", 2000), ("Walker2d", 2000))
 }
