@@ -66,12 +66,15 @@ def chosen_settings() -> str:
 def plan_for(
     algo: str, tasks: list[str], ours: str, settings: str
 ) -> dict[tuple[str, str], list[Run]]:
-    """The runs of each (task, side), in the order in which they are made."""
+    """The runs of each (task, side), in the order in which they are made.
+
+    Every form of tfrl is the one side "tfrl", since a change is scored anew only where it applies.
+    """
     tuning_seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + SEEDS.value)
     seeds = SCORING_SEEDS if FINAL.value else tuning_seeds
     plan = {}
     for task in (task for task in tasks if TASKS[task].suits(algo)):
-        plan[task, ours] = [Run.of(ours, algo, task, seed, settings) for seed in seeds]
+        plan[task, "tfrl"] = [Run.of(ours, algo, task, seed, settings) for seed in seeds]
         for side, algos in sides.BASELINES.items():
             if algo in algos and TASKS[task].has_baselines:
                 plan[task, side] = [Run.of(side, algo, task, seed) for seed in SCORING_SEEDS]
@@ -105,19 +108,17 @@ def main(arguments: list[str]) -> int:
         raise app.UsageError(f"Unexpected argument {arguments[1]!r}; name tasks with --tasks.")
     tasks, settings, status = chosen_tasks(), chosen_settings(), 0
     ours, tuning = sides.freeze_working_tree(), Path(OUT.value, "tuning.jsonl")
-    trained = {ours if side == "tfrl" else side for side in TRAINED.value}
     for algo in ALGOS.value:
         plan = {}
         for task in tasks:
-            stored = FINAL.value and ours not in trained and stored_side(algo, task)
+            stored = FINAL.value and "tfrl" not in TRAINED.value and stored_side(algo, task)
             plan |= plan_for(algo, [task], stored or ours, settings)
         for (task, side), runs in plan.items():
-            if side in trained:
+            if side in TRAINED.value:
                 complete([Run.constant(task)], results.COMMITTED)
                 try:
-                    complete(
-                        runs, tuning if side == ours and not FINAL.value else results.COMMITTED
-                    )
+                    is_trial = side == "tfrl" and not FINAL.value
+                    complete(runs, tuning if is_trial else results.COMMITTED)
                 except peers.RunnerError as error:
                     print(error, file=sys.stderr, flush=True)
                     status = 1

@@ -40,7 +40,8 @@ class Log:
         return tfrl.load_dataset(cache, env=env)
 
     def _collect(self) -> tfrl.Dataset:
-        task, agent, score = TASKS[self.task], tfrl.PPO(seed=_SEED), -np.inf
+        task, score = TASKS[self.task], -np.inf
+        agent = tfrl.PPO(seed=_SEED, layer_norm=False)  # The stored results are on its logs.
         while score < self.level:
             agent.fit(task.make, steps=task.steps // 30, verbose=0)
             score = agent.evaluate(task.make, episodes=_CHECK_EPISODES, sample=True)

@@ -3,7 +3,6 @@
 from matplotlib.figure import Figure
 
 from benchmarks.defaults.report import Column
-from benchmarks.defaults.sides import BASELINES
 from benchmarks.defaults.tasks import TASKS
 
 _BASELINE_STYLES = {
@@ -15,7 +14,7 @@ _BASELINE_STYLES = {
 
 def draw(algo: str, columns: dict[str, Column], path: str) -> None:
     """tfrl's scores are bars, from the best to the worst, and the baselines' are marks."""
-    ours = next((column for side, column in columns.items() if side not in BASELINES), {})
+    ours = columns.get("tfrl", {})
     tasks = sorted(ours, key=lambda task: -ours[task].score)
     figure = Figure(figsize=(10, 4.2), layout="constrained")
     axes = figure.subplots()

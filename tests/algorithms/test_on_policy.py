@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete, Tuple
 from scipy import stats
 from tensorflow.python.eager import record
 
@@ -238,3 +238,22 @@ def test_ppos_entropy_bonus_widens_the_policy():
     # No action has an advantage, and the entropy's slope by the log deviation is 1.
     (log_std,) = (weight for weight in agent.actor.weights if weight.name == "log_std")
     np.testing.assert_allclose(log_std, -0.5 + 0.01 * 0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("actions", "settings", "normalized"),
+    [
+        (Box(-1, 1, (2,)), {}, True),
+        (Box(-1, 1, (2,)), {"layer_norm": False}, False),
+        (Discrete(3), {}, False),
+        (Discrete(3), {"layer_norm": True}, True),
+        (Tuple([Discrete(3), Box(-1, 1, (2,))]), {}, False),
+    ],
+)
+def test_ppo_normalises_its_layers_for_amounts_unless_told(actions, settings, normalized, tmp_path):
+    agent = tfrl.PPO(**settings)
+    agent.build((Box(-1, 1, (3,)), actions))
+    agent.save(tmp_path / "agent.keras")
+    for each in (agent, keras.saving.load_model(tmp_path / "agent.keras")):
+        assert each.config.layer_norm == normalized
+        assert any(weight.name == "gamma" for weight in each.actor.weights) == normalized

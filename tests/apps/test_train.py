@@ -87,6 +87,8 @@ def test_going_on_by_init_from_and_by_resume(command):
     assert "holds another run" in command("train", *SPEED, f"--run_dir={first}").err
     other = ("--algo=ppo", "--hidden_units=9", f"--init_from={first}/best.keras")
     assert "--hidden_units" in command("train", *other).err
+    wider = command("train", "--algo=a2c", "--gamma=0.9", *other[1:]).err
+    assert "Keep its --hidden_units" in wider and "gamma" not in wider
     with RunFolder(first).held():
         assert "in use" in command("train", f"--resume={first}", "--steps=640").err
 

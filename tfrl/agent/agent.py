@@ -175,7 +175,10 @@ class Agent(Algorithm):
             described, hidden = central_spaces_of(env), (*hidden, CENTRAL_STATE)
         with backend.dtype_policy(self.layers_policy):
             try:
-                self._make_parts(spaces_of(described).with_critic_only(hidden))
+                spaces = spaces_of(described).with_critic_only(hidden)
+                if defaults := self.config_class.defaults_in(spaces):
+                    self.take_defaults(defaults)
+                self._make_parts(spaces)
                 if hidden:
                     require_separate_policy(self)
             except BaseException:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from tfrl.envs.players.opening import Players
 from tfrl.settings import Adjustable, Config, Names, Option, Rate, Units
+from tfrl.spaces.spaces import Spaces
 
 CRITICS = ("critic", "value")
 
@@ -29,7 +30,11 @@ class AgentConfig(Config):
         Names, Option("Keys of a Dict observation that the critic reads, and the policy does not.")
     ] = ()
     layer_norm: Annotated[
-        bool, Option("Put a LayerNormalization before each hidden layer's activation.")
+        bool,
+        Option(
+            "Put a LayerNormalization before each hidden layer's activation. In PPO it is on by "
+            "default where all actions are amounts."
+        ),
     ] = False
     unit_norm: Annotated[
         bool,
@@ -92,6 +97,11 @@ class AgentConfig(Config):
     @classmethod
     def defaults_for(cls, players: Players) -> dict[str, Any]:
         """The defaults that differ in a game of several players."""
+        return {}
+
+    @classmethod
+    def defaults_in(cls, spaces: Spaces) -> dict[str, Any]:
+        """The defaults that differ for these observations and actions."""
         return {}
 
     def units_of(self, network: str) -> Units:

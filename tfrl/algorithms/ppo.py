@@ -21,7 +21,7 @@ from tfrl.ops import losses, statistics
 from tfrl.ops.distributions import ClosedForm, Joint
 from tfrl.runtime.control import Minibatches
 from tfrl.settings import Adjustable, Option, Rate, Units
-from tfrl.spaces.spaces import Observation
+from tfrl.spaces.spaces import Observation, Spaces
 
 _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 # About how many minibatches the policy needs to answer a small change in the price of a cost.
@@ -81,7 +81,8 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
     @classmethod
     def defaults_for(cls, players: Players) -> dict[str, Any]:
         # The other players' moves add noise to a return, which the critic's estimate does not have.
-        defaults = {"gae_lambda": 0.5, "activation": "relu", "update_epochs": 4}
+        defaults: dict[str, Any] = {"gae_lambda": 0.5}
+        defaults |= {"activation": "relu", "layer_norm": False, "update_epochs": 4}
         if players.opposed:
             # A policy that has become certain stops meeting the positions that would refute it.
             return defaults | {"entropy_weight": 0.15}
@@ -89,6 +90,12 @@ class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
         if players.cut_after:
             defaults["gamma"] = max(1 - 5 / players.cut_after, 0.9)
         return defaults
+
+    @classmethod
+    def defaults_in(cls, spaces: Spaces) -> dict[str, Any]:
+        # Normalised layers learn amounts faster. They also make a choice certain sooner, so one
+        # that is usually wrong can die out before its use is found.
+        return {} if spaces.actions.choices else {"layer_norm": True}
 
 
 @register("ppo")

@@ -31,6 +31,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "initial_log_std": 0.0,
         "hidden_units": [64, 64],
         "activation": "tanh",
+        "layer_norm": False,
         "batch_size": 128,
         "entropy_weight": 0.0,
         "target_kl": None,
