@@ -37,7 +37,8 @@ class Gamble(tfrl.TensorEnv):
 )
 @pytest.mark.parametrize(("usual", "rare", "best"), [(1.0, -1500.0, 0), (0.0, 1500.0, 1)])
 def test_the_action_with_the_higher_mean_wins(algo, steps, usual, rare, best):
-    agent = AGENTS[algo](hidden_units=(8,))
+    # PQN makes few updates, in which a narrower network does not always forget its first values.
+    agent = AGENTS[algo](hidden_units=(32 if algo == "pqn" else 8,))
     agent.fit(Gamble(usual, rare), steps=steps, verbose=0)
     assert agent.act([0.0]) == best
 
