@@ -68,8 +68,9 @@ def require_export(result: dict[str, Any]) -> None:
     if not limits.none_broken(result):
         raise TfrlError(
             "No agent was found that keeps --cost_limits, so none was exported. The nearest is "
-            f"{RunFolder(result['run_dir']).best}. If the costs in its metrics.csv were still "
-            "falling, train on by --resume and --steps. If not, a limit may be out of reach."
+            f"{RunFolder(result['run_dir']).best}. Train on by --resume and --steps. If a "
+            "price in its metrics.csv has stopped rising and the cost has not fallen, that limit "
+            "may be out of reach."
         )
 
 

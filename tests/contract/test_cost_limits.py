@@ -67,6 +67,32 @@ def test_the_greedy_policy_ends_at_the_limit_though_exploring_costs_more(algo, s
     assert logs["price_dust"][-1] == 0 < logs["price_wear"][-1]
 
 
+class Heater(Press):
+    """Pays best at a force of 1. Most of the fuel that it burns is the weather's doing."""
+
+    def step(self, state, force, seeds):
+        weather = tfrl.noise.normal(seeds, 1)
+        return force + weather, -1 - 100 * (force[:, 0] - 1) ** 2, tf.ones_like(seeds, tf.bool)
+
+    def observe(self, state):
+        return tf.zeros_like(state)
+
+    def info(self, state):
+        return {"fuel": 2 + state[:, 0]}
+
+
+def test_a_policy_that_has_become_narrow_still_gets_under_a_distant_limit():
+    agent = tfrl.PPO(cost_limits={"fuel": 2.6}, hidden_units=(8,), initial_log_std=-4.0)
+    agent.fit(Heater(), steps=400_000, verbose=0)
+    assert agent.act([0.0])[0] < 0.6
+
+
+def test_a_limit_that_is_out_of_reach_widens_the_policy_only_so_far():
+    agent = small("ppo", cost_limits=LIMITS, initial_log_std=-1.0, learning_rate=0.01)
+    agent.fit(lambda: Worn(Box(-1, 1, (3,)), Box(-1, 1, (8,))), steps=12_000, verbose=0)
+    assert -0.7 < np.mean(agent.actor.head.log_std) < 0.7
+
+
 @pytest.fixture(scope="module")
 def trained():
     agent = small("ppo-memory", "eager", cost_limits=LIMITS, learning_rate=0.03, weight_averaging=1)

@@ -18,7 +18,7 @@ from tfrl.batches.experience import Decision, EpisodeTotals, Experience
 from tfrl.envs.players.opening import Players
 from tfrl.networks.network import Logs, Network, descend, penalty
 from tfrl.ops import losses, statistics
-from tfrl.ops.distributions import ClosedForm, Joint
+from tfrl.ops.distributions import ClosedForm, Gaussian, Joint
 from tfrl.runtime.control import Minibatches
 from tfrl.settings import Adjustable, Option, Rate, Units
 from tfrl.spaces.spaces import Observation, Spaces
@@ -27,6 +27,10 @@ _LOGS = ("actor_loss", "critic_loss", "entropy", "kl", "clip_fraction")
 # About how many minibatches the policy needs to answer a small change in the price of a cost.
 _MINIBATCHES_TO_ANSWER = 20
 _KL_TOLERANCE = 1.5
+# Amounts narrow as they are learned. An update moves a policy by only a part of its deviation, so
+# a narrow one cannot go far to meet a limit. While a cost is stuck over its limit, the price
+# therefore rises sooner, and an entropy bonus widens the amounts, up to this log deviation.
+_STUCK_PUSH, _STUCK_ENTROPY_WEIGHT, _WIDE_LOG_STD = 0.3, 0.1, -0.5
 
 
 class PPOConfig(CostSettings, MemorySettings, RolloutConfig):
@@ -119,7 +123,8 @@ class PPO(OnPolicyAgent):
             rollout = config.num_envs * config.rollout_steps
             steps_a_minibatch = min(config.batch_size, rollout) / config.update_epochs
             period = max(rollout, _MINIBATCHES_TO_ANSWER * steps_a_minibatch)
-            self.cost_limiter = CostLimiter(self, period)
+            least_push = _STUCK_PUSH if self.spaces.actions.amounts else 0.0
+            self.cost_limiter = CostLimiter(self, period, least_push)
         return [self.actor, self.critic]
 
     @property
@@ -223,9 +228,8 @@ class PPO(OnPolicyAgent):
                 choices = policy.choices if isinstance(policy, Joint) else policy
                 actor_loss -= CHOICE_ENTROPY_WEIGHT * statistics.mean(choices.entropy(), weights)
             if self.cost_limiter and self.spaces.actions.amounts:
-                # Far past a bound every sample is clipped alike, and no new price could be felt.
                 amounts = policy.amounts if isinstance(policy, Joint) else policy
-                actor_loss += statistics.mean(losses.excess_over_bounds(amounts.mode()), weights)
+                actor_loss += statistics.mean(self._unresponsiveness(amounts), weights)
             actor_loss = self.actor.regularized(actor_loss)
             loss = actor_loss + critic_loss
             if self.shares_body:
@@ -240,3 +244,13 @@ class PPO(OnPolicyAgent):
             "kl": kl,
             "clip_fraction": statistics.mean(is_clipped, weights),
         }
+
+    def _unresponsiveness(self, amounts: ClosedForm) -> tf.Tensor:
+        """A penalty on the two ways in which amounts can stop answering the price of a cost."""
+        # Far past a bound every sample is clipped alike.
+        excess = losses.excess_over_bounds(amounts.mode())
+        if not isinstance(amounts, Gaussian):  # A head of the user's own has no known deviation.
+            return excess
+        narrowness = tf.reduce_sum(tf.nn.relu(_WIDE_LOG_STD - amounts.log_std), axis=-1)
+        is_stuck = tf.cast(tf.reduce_any(self.cost_limiter.is_stuck()), tf.float32)
+        return excess + _STUCK_ENTROPY_WEIGHT * is_stuck * narrowness

@@ -107,13 +107,14 @@ class _FadingSample(keras.Layer):
 class CostLimiter(keras.Layer):
     """Plays the trials, sets the prices and charges them.
 
-    `period` is about how many steps the learner needs to make a small change to its policy.
+    `period` is about how many steps the learner needs to make a small change to its policy. While
+    a cost is stuck over its limit, the integral takes its relative excess as at least `least_push`.
     """
 
-    def __init__(self, agent: Algorithm, period: float) -> None:
+    def __init__(self, agent: Algorithm, period: float, least_push: float = 0.0) -> None:
         super().__init__(name="cost_limiter", dtype="float32")
         # A closure, so that Keras does not track the agent inside its own part.
-        self._agent, self._period = lambda: agent, period
+        self._agent, self._period, self._least_push = lambda: agent, period, least_push
         size = len(agent.cost_limits)
         # Exploring episodes' costs: the latest, over the weights' average, and over the long run.
         self.latest, self.averaged, self.explored = (
@@ -244,6 +245,11 @@ class CostLimiter(keras.Layer):
         is_over = trials.mean - 3 * error > self._limits
         return tf.cast(is_over & (self.latest.estimate().mean <= self._allowance()), tf.float64)
 
+    def is_stuck(self) -> tf.Tensor:
+        """Whether each cost has long been plainly over its limit, and still is."""
+        lasting, latest = self.explored.estimate(), self.latest.estimate()
+        return tf.minimum(lasting.mean - 3 * lasting.error, latest.mean) > self._allowance()
+
     def _steer(self, periods: tf.Tensor) -> None:
         clock, limits = self._agent().clock, self._limits
         gaps, explored = self.gaps.estimate(), self.explored.estimate()
@@ -256,7 +262,9 @@ class CostLimiter(keras.Layer):
         can_answer = (clock.updates > 0) & ~clock.is_held() & ~self.latest.is_empty()
         excess = tf.clip_by_value(excess, -1, 1) * tf.cast(can_answer, tf.float64)
 
-        integrals = self.integrals.value + _INTEGRAL * periods * excess
+        is_stuck = can_answer & self.is_stuck()
+        push = tf.where(is_stuck, tf.maximum(excess, self._least_push), excess)
+        integrals = self.integrals.value + _INTEGRAL * periods * push
         self.integrals.assign(tf.clip_by_value(integrals, 0, _LARGEST_OUTPUT))
         output = tf.nn.relu(self.integrals.value + _PROPORTIONAL * excess)
         self.prices.assign(tf.sinh(output) * self._price_units())
