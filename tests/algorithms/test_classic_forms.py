@@ -14,7 +14,12 @@ FORMS = {
     "reinforce": {"outlier_memory": 0},
     "trpo": {"outlier_memory": 0},
     "trpo lbfgs": {"outlier_memory": 0, "critic_fit": "lbfgs", "lbfgs_iterations": 2},
-    "ppo": {"outlier_memory": 0, "activation": "tanh", "max_gradient_norm": 0.5},
+    "ppo": {
+        "outlier_memory": 0,
+        "activation": "tanh",
+        "layer_norm": False,
+        "max_gradient_norm": 0.5,
+    },
     "cvae": {"outlier_memory": 0},
     "sac": CLASSIC_SAC | PENALTIES,
     "sac value": CLASSIC_SAC | PENALTIES | {"value_network": True, "critics": 1},

@@ -16,7 +16,7 @@ from tests.toys import RECURRENT, Cue, Strict, small
     ],
 )
 def test_the_sequence_that_is_learned_from_equals_acting_step_by_step(cell, mode):
-    raw = {"normalize_observations": False, "normalize_rewards": False}
+    raw = {"normalize_observations": False, "normalize_rewards": False, "layer_norm": False}
     agent, rollouts = small("ppo-memory", "eager", cell=cell, rollout_steps=8, **raw), []
     agent.train_step = lambda rollout: rollouts.append(rollout) or {}
     agent.build(Strict())

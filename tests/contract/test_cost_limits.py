@@ -187,7 +187,7 @@ def test_rewards_of_zero_keep_no_trace_of_the_charges_that_gave_them_a_scale():
 def test_an_export_that_jumps_between_two_costs_is_mostly_on_the_safe_side():
     """The price sets the chance of a costly choice, which the export makes if that is over 0.5."""
     agent = small("ppo", cost_limits={"wear": 0.6}, num_envs=100, rollout_steps=1)
-    agent.build(Worn)
+    agent.build((Box(-1, 1, (3,)), Discrete(2)))
     agent.clock.updates.assign(1)
     observe, random = tf.function(agent.observe_episodes, autograph=False), np.random.default_rng(0)
     ones, trial = np.ones((1, 100), "f"), np.float32([np.arange(100) < 20])
