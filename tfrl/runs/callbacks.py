@@ -183,6 +183,7 @@ class ProgressDisplay(keras.callbacks.Callback):
         self._bar = bar if console.is_interactive() else None
         self._shown: dict[str, float] = {}
         self._steps, self._total, self._printed_at = 0, steps, -math.inf
+        self._printed = ""
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._shown |= {
@@ -203,4 +204,7 @@ class ProgressDisplay(keras.callbacks.Callback):
         elif last or time.monotonic() - self._printed_at >= _SECONDS_BETWEEN_LINES:
             self._printed_at = time.monotonic()
             shown = (f"{name}: {value:.4g}" for name, value in self._shown.items())
-            print(" - ".join([f"{self._steps}/{self._total}", *shown]), flush=True)
+            line = " - ".join([f"{self._steps}/{self._total}", *shown])
+            if line != self._printed:
+                print(line, flush=True)
+            self._printed = line
