@@ -12,9 +12,9 @@ from tfrl.batches.experience import Lookahead
 from tfrl.networks.calibration import Calibration
 
 
-def with_slope(agent, slope, proven):
+def with_slope(agent, slope, error, proven):
     """The next update is not one that checks, so the slope stays."""
-    agent.calibration.set_weights(np.float32([1, slope, 1, 0, proven]))
+    agent.calibration.set_weights(np.float32([1, slope, 1, error**2, proven]))
     agent.clock.updates.assign(1)
 
 
@@ -53,24 +53,41 @@ def test_a_slope_is_proven_by_many_batches_and_stays_so():
     calibration, effects = Calibration(), tf.constant([1.0, -1.0])
     for realized, proven in (
         (effects, 0),
-        (effects, 1 - 2 / 8**0.5),
-        (0 * effects, 1 - 2 / 8**0.5),
+        (effects, 1 - 4 / 32**0.5),
+        (0 * effects, 1 - 4 / 32**0.5),
     ):
-        for _ in range(16):
+        for _ in range(64):
             calibration.update(effects, realized, [0 * effects] * 2, tf.ones([2]))
         assert float(calibration.proven) == pytest.approx(proven, abs=1e-5)
 
 
+def test_returns_that_are_only_noise_prove_nothing():
+    calibration, effects = Calibration(), tf.constant([1.0, -1.0])
+    update = tf.function(calibration.update)
+    for realized in np.random.default_rng(0).normal(0, 10, (2000, 2)):
+        update(effects, tf.constant(realized, tf.float32), [0 * effects] * 2, tf.ones([2]))
+    assert float(calibration.proven) == 0
+
+
 @pytest.mark.parametrize(
-    ("slope", "proven", "trust", "target"),
-    [(-1, 0, 0, 1.5), (0.1, 0, 0.25, 1.5), (0.1, 1, 1, 1.5), (0.75, 0, 1, 2.25), (2, 0, 1, 4.5)],
+    ("slope", "error", "proven", "trust", "target"),
+    [
+        (-1, 0, 0, 0, 1.5),
+        (0.1, 0, 0, 0.25, 1.5),
+        (0.5, 0.2, 0, 0.25, 1.5),
+        (0.1, 0, 1, 1, 1.5),
+        (0.75, 0, 0, 1, 2.25),
+        (2, 0, 0, 1, 4.5),
+    ],
 )
-def test_the_slope_sets_the_actors_weights_and_the_critics_targets(slope, proven, trust, target):
+def test_the_slope_sets_the_actors_weights_and_the_critics_targets(
+    slope, error, proven, trust, target
+):
     agent = frozen("iql", Discrete(3), beta=2.0)
     always([0.0, 3.0, 6.0], *agent.target_critic.towers, *agent.critic.towers)
     always([1.0], *agent.value_critic.towers)
     always(np.log([0.2, 0.5, 0.3]), agent.actor.tower)
-    with_slope(agent, slope, proven)
+    with_slope(agent, slope, error, proven)
     # Over n steps the target is 1 + 0.5 V. Over one it is 3 + 0.5 Q of the actor's choice, 1.
     batch = one_batch(np.array([[0], [2], [0], [2]]), [1, 1, 1, 1], discount=0.5)
     step = Lookahead(3 * batch.reward, batch.discount, batch.next_observation)

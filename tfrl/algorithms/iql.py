@@ -145,7 +145,7 @@ class IQL(OfflineAgent):
             check = functools.partial(self._check, batch, held_out, q_values)
             control.every(_CHECK_INTERVAL, self.clock.updates, check)
             logs["calibration"] = slope = self.calibration.slope()
-            advantages = self._trusted(advantages, batch, slope)
+            advantages = self._trusted(advantages, batch)
             targets += _ramp(slope, *_ONE_STEP_SLOPES) * (self._own_target(batch) - targets)
 
         exponents = self.current("beta") * advantages
@@ -181,12 +181,11 @@ class IQL(OfflineAgent):
         weights = tf.where(held_out, batch.weight, 0.0)
         self.calibration.update(q_values, self.targets(distant, last_values), others, weights)
 
-    def _trusted(self, advantages: tf.Tensor, batch: Transitions, slope: tf.Tensor) -> tf.Tensor:
+    def _trusted(self, advantages: tf.Tensor, batch: Transitions) -> tf.Tensor:
         """Standardised, and shrunk to zero for a critic that the log does not bear out."""
         slopes = _SLOPES_FOR_CHOICES if self.spaces.actions.discrete else _SLOPES_FOR_AMOUNTS
         # A critic that was right, and has since fitted noise, still beats a return to a weak log.
-        slope = tf.maximum(slope, self.calibration.proven.value)
-        trust = tf.where(_bootstraps(batch), _ramp(slope, *slopes), 1.0)
+        trust = tf.where(_bootstraps(batch), _ramp(self.calibration.sure_slope(), *slopes), 1.0)
         return trust * statistics.standardize(advantages, statistics.unit_mean(batch.weight))
 
     def _own_target(self, batch: Transitions) -> tf.Tensor:

@@ -9,8 +9,8 @@ from tfrl.ops import statistics
 
 # Returns can be thirty times as noisy as advantages, so a slope needs this many batches.
 _MEMORY = 1000
-# In standard errors.
-_SURE = 2.0
+# In standard errors. The highest of thousands of looks passes the first margin by luck alone.
+_SURE, _PROVEN = 2.0, 4.0
 
 
 class Calibration(keras.Layer):
@@ -57,15 +57,18 @@ class Calibration(keras.Layer):
             (self.noise, real**2),
         ):
             mean.assign_add((found - mean) / tf.maximum(memory, 1.0))
-        surely = self.realized - _SURE * tf.sqrt(self.noise / memory)
-        self.proven.assign(tf.maximum(self.proven, self._as_slope(surely)))
+        self.proven.assign(tf.maximum(self.proven, self.slope(less_errors=_PROVEN)))
 
-    def slope(self) -> tf.Tensor:
-        return self._as_slope(self.realized.value)
+    def slope(self, less_errors: float = 0.0) -> tf.Tensor:
+        """The estimate, less that many of its standard errors."""
+        error = tf.sqrt(tf.math.divide_no_nan(self.noise.value, self.memory.value))
+        covariance = self.realized - less_errors * error
+        return tf.math.divide_no_nan(covariance, tf.nn.relu(self.predicted.value))
+
+    def sure_slope(self) -> tf.Tensor:
+        """The slope that it surely has, or once had."""
+        return tf.maximum(self.slope(less_errors=_SURE), self.proven)
 
     def reset(self) -> None:
         for weight in self.weights:
             weight.assign(0.0)
-
-    def _as_slope(self, covariance: tf.Tensor) -> tf.Tensor:
-        return tf.math.divide_no_nan(covariance, tf.nn.relu(self.predicted.value))
