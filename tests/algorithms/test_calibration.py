@@ -14,7 +14,7 @@ from tfrl.networks.calibration import Calibration
 
 def with_slope(agent, slope, error, proven):
     """The next update is not one that checks, so the slope stays."""
-    agent.calibration.set_weights(np.float32([1, slope, 1, error**2, proven]))
+    agent.calibration.set_weights(np.float32([1, slope, 1, error**2, proven, 0]))
     agent.clock.updates.assign(1)
 
 
@@ -149,7 +149,18 @@ def test_an_agent_starts_from_one_that_differs_in_checking(checks):
     assert ("calibration" in agent.fit(log, steps=1, verbose=0).history) == checks
 
 
-def test_what_one_log_proved_does_not_count_for_another(tmp_path):
+@pytest.mark.parametrize(("sign", "sure"), [(1, 0.75 - 4 * 0.0005), (-1, 0)])
+def test_an_inherited_slope_fades_and_lasts_only_while_the_new_log_allows_it(sign, sure):
+    calibration, effects = Calibration(), tf.constant([1.0, -1.0])
+    calibration.proven.assign(0.75)
+    calibration.restart()
+    # Four batches that agree prove nothing yet. Sixteen that disagree rule out any slope over 0.
+    for _ in range(4 if sign > 0 else 16):
+        calibration.update(effects, sign * effects, [0 * effects] * 2, tf.ones([2]))
+    assert float(calibration.sure_slope()) == pytest.approx(sure, abs=1e-5)
+
+
+def test_what_one_log_proved_is_only_inherited_by_another(tmp_path):
     seen = np.random.default_rng(0).normal(size=(20, 2))
     first, second = (
         episodes_of(seen, seen[:, :1] / 9, rewards, Box(-1, 1, (1,)), 10) for rewards in seen.T
@@ -164,3 +175,4 @@ def test_what_one_log_proved_does_not_count_for_another(tmp_path):
     for each in (agent, started, tfrl.load_agent(tmp_path / "agent.keras")):
         each.fit(second, steps=1, verbose=0)
         assert float(each.calibration.proven) == 0
+        assert float(each.calibration.inherited) == pytest.approx(0.75, abs=0.001)

@@ -11,6 +11,8 @@ from tfrl.ops import statistics
 _MEMORY = 1000
 # In standard errors. The highest of thousands of looks passes the first margin by luck alone.
 _SURE, _PROVEN = 2.0, 4.0
+# An inherited slope falls by this much a batch, which gives the new log time to prove its own.
+_FADING = 0.5 / _MEMORY
 
 
 class Calibration(keras.Layer):
@@ -18,14 +20,14 @@ class Calibration(keras.Layer):
 
     It is 1 for a critic that is right on average, and 0 for one whose differences between actions
     are its own errors. In between, it is the share of their variance that is real. `proven` is
-    the highest slope that it has ever surely had.
+    the highest slope that it has surely had on this log, and `inherited` is left from the last.
     """
 
     def __init__(self) -> None:
         super().__init__(name="calibration", dtype="float32")
-        self.memory, self.realized, self.predicted, self.noise, self.proven = (
+        self.memory, self.realized, self.predicted, self.noise, self.proven, self.inherited = (
             self.add_weight(shape=[], initializer="zeros", trainable=False, name=name)
-            for name in ("memory", "realized", "predicted", "noise", "proven")
+            for name in ("memory", "realized", "predicted", "noise", "proven", "inherited")
         )
         self.built = True
 
@@ -58,6 +60,7 @@ class Calibration(keras.Layer):
         ):
             mean.assign_add((found - mean) / tf.maximum(memory, 1.0))
         self.proven.assign(tf.maximum(self.proven, self.slope(less_errors=_PROVEN)))
+        self.inherited.assign(tf.nn.relu(self.inherited - _FADING))
 
     def slope(self, less_errors: float = 0.0) -> tf.Tensor:
         """The estimate, less that many of its standard errors."""
@@ -66,9 +69,13 @@ class Calibration(keras.Layer):
         return tf.math.divide_no_nan(covariance, tf.nn.relu(self.predicted.value))
 
     def sure_slope(self) -> tf.Tensor:
-        """The slope that it surely has, or once had."""
-        return tf.maximum(self.slope(less_errors=_SURE), self.proven)
+        """The slope that it surely has or once had, or the last log's if this one allows that."""
+        allowed = tf.minimum(self.inherited, self.slope(less_errors=-_SURE))
+        return tf.reduce_max([self.slope(less_errors=_SURE), self.proven.value, allowed])
 
-    def reset(self) -> None:
+    def restart(self) -> None:
+        """Measure anew, for a log that may be another one."""
+        inherited = tf.clip_by_value(self.sure_slope(), self.inherited.value, 1.0)
         for weight in self.weights:
             weight.assign(0.0)
+        self.inherited.assign(inherited)

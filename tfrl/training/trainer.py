@@ -240,7 +240,7 @@ class Trainer:
         if self.source_is_stale and self.learner.weight_average:
             self.learner.weight_average.restart()
         if is_edited and self.learner.calibration:
-            self.learner.calibration.reset()
+            self.learner.calibration.restart()
         self.loop, self._source, self._source_seen = loop, source, None
         self._graphs_are_stale = self.source_is_stale = False
         self._records = []
