@@ -12,6 +12,7 @@ import tfrl
 from tests.toys import small
 from tfrl.datasets import identities
 from tfrl.datasets.identities import SeenEpisodes, identify
+from tfrl.dynamics.validation import LogValidation
 
 
 def plant(episodes, seed=0):
@@ -137,3 +138,34 @@ def test_cloning_is_exported_if_the_agent_is_clearly_worse(command):
     result = json.loads(Path("run/result.json").read_text())
     assert result["exported"] == "cloning"
     assert result["estimate"]["policy_return"] == pytest.approx(0.7, abs=0.08)
+
+
+def test_a_run_that_spoils_its_initial_agent_exports_that_one(command):
+    frame = clicks(3000, seed=1)
+    frame[(frame.action != (frame.obs == "bath")) | (frame.index % 3 == 0)].to_csv("log.csv")
+    agent = small("iql", "graph", learning_rate=0.01, batch_size=128)
+    agent.fit(tfrl.load_dataset(clicks(2000)), steps=400, verbose=0)
+    agent.save("good.keras")
+    # With no preference for the better actions, it takes up the new log's worse ones.
+    flags = ("--algo=iql", "--init_from=good.keras", "--beta=0", "--steps=300")
+    command("train", *flags, "--dataset=log.csv", "--eval_interval=300", "--run_dir=run")
+    result = json.loads(Path("run/result.json").read_text())
+    assert result["exported"] == "initial"
+    assert result["estimate"]["policy_return"] == pytest.approx(0.7, abs=0.08)
+
+
+def test_a_logs_path_is_not_taken_for_an_environment(tmp_path):
+    clicks(20).to_csv(tmp_path / "log.csv")
+    log = tfrl.load_dataset(tmp_path / "log.csv")
+    with pytest.raises(tfrl.InputError, match="is a file, and not an environment"):
+        small("bc", "eager").fit(log, steps=1, validation_data=str(tmp_path / "log.csv"))
+
+
+def test_a_run_says_that_it_has_passed_its_best(command, monkeypatch):
+    returns = iter([0, 1, 0, 0, 0, 0])
+    scores = {"return_std": 0.1, "strayed": 0.0, "action_gap": 0.0}
+    monkeypatch.setattr(LogValidation, "__call__", lambda *_: scores | {"return": next(returns, 0)})
+    clicks(600).to_csv("log.csv")
+    flags = ("--dataset=log.csv", "--steps=100", "--eval_interval=10", "--run_dir=run")
+    assert "Training stopped, since" in command("train", "--algo=iql", *flags).out
+    assert json.loads(Path("run/result.json").read_text())["steps"] == 60

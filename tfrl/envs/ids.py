@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 from collections.abc import Mapping
+from pathlib import Path
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, get_env_id
@@ -85,9 +86,14 @@ def make(env: str | EnvSpec, kwargs: Mapping[str, object], time_limit: int | Non
     arguments: dict = {"max_episode_steps": time_limit, "disable_env_checker": True, **kwargs}
     try:
         return gymnasium.make(env, **arguments)
-    except gymnasium.error.UnregisteredEnv as error:
-        raise InputError(f"Cannot make {name}: {error}{_hint(name)}") from error
     except (gymnasium.error.Error, ImportError, TypeError, ValueError) as error:
+        if name not in gymnasium.registry and Path(name).is_file():
+            raise InputError(
+                f"{name} is a file, and not an environment. Give a log as `dataset`, or in Python "
+                "read it with tfrl.load_dataset."
+            ) from error
+        if isinstance(error, gymnasium.error.UnregisteredEnv):
+            raise InputError(f"Cannot make {name}: {error}{_hint(name)}") from error
         # Gymnasium repeats a TypeError with the arguments, which may hold a password.
         cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
         raise explain(f"Cannot make {name}", name, cause) from cause

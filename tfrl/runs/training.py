@@ -286,6 +286,12 @@ class Run:
         cloner = choosing.clone(self.agent, self.dataset, self.agent.trainer.steps)
         save_whole(cloner, folder.cloning)
         candidates = {"final": self.agent, "best": best, "cloning": cloner}
+        if folder.initial.exists():
+            # Further training can make an agent worse.
+            initial = load_agent(folder.initial)
+            if initial.spaces == self.agent.spaces:
+                initial.trainer.seen = self.agent.trainer.seen
+                candidates["initial"] = initial
         name, scores = choosing.choose(candidates, self.validation)
         return candidates[name], {"exported": name, "candidates": scores}
 
@@ -316,12 +322,7 @@ class Run:
 
         def record_early_stop(epoch: int, logs: EpochLogs) -> None:
             """Before the checkpoint, or a kill between the two would let a resume train on."""
-            if self.validation:
-                scores, episodes = (
-                    choosing.validations(recorder.rows),
-                    self.validation.episode_lengths,
-                )
-                self.agent.stop_training |= choosing.has_passed_its_best(scores, len(episodes))
+            self.agent.stop_training |= self._has_passed_its_best(recorder)
             if self.agent.stop_training:
                 record_ending()
 
@@ -348,7 +349,15 @@ class Run:
             log_info=as_log_info(settings.info_metrics) if validated or not self.offline else None,
             verbose=0,
         )
+        if self.verbose and self._has_passed_its_best(recorder):
+            print("Training stopped, since its last validations were clearly below its best.")
         return record_ending()
+
+    def _has_passed_its_best(self, recorder: EpochRecorder) -> bool:
+        if not (self.validation and recorder.rows):
+            return False
+        episodes = len(self.validation.episode_lengths)
+        return choosing.has_passed_its_best(choosing.validations(recorder.rows), episodes)
 
     @devices.full_precision()
     def _score(self, agent: Agent, folder: RunFolder) -> Result:
