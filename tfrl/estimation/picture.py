@@ -29,7 +29,7 @@ def draw(found: Mapping[str, Any], titles: Mapping[str, str], path: str | os.Pat
     returns, strays = figure.subplots(1, 2, width_ratios=(3, 2))
     figure.suptitle(f"Verdict: {found['verdict']}")
     _draw_returns(returns, found, titles)
-    _draw_strays(strays, found["strays"])
+    _draw_strays(strays, found["strays"], found["unsupported_share"])
     with files.staged(destination) as draft:
         figure.savefig(draft, dpi=120, format=destination.suffix[1:].lower())
 
@@ -50,14 +50,15 @@ def _draw_returns(axes: Axes, found: Mapping[str, Any], titles: Mapping[str, str
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="discounted return, with a 95% interval")
 
 
-def _draw_strays(axes: Axes, strays: Mapping[str, list[float]]) -> None:
+def _draw_strays(axes: Axes, strays: Mapping[str, list[float]], mean: float | None) -> None:
     axes.set(xlabel="step of the episode", ylabel="policy's steps outside the log")
     axes.set_ylim(0, 1.05 * max([0.1, *strays.get("shares", ())]))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if not strays:
+    if not strays or mean is None:
         axes.text(0.5, 0.5, "not followed", transform=axes.transAxes, ha="center", color="0.4")
         return
     axes.plot(strays["steps"], strays["shares"], marker=".", color="C3", clip_on=False)
-    axes.axhline(MOST_STRAYED, color="0.4", linestyle=":", label="most that fitted Q allows")
+    axes.axhline(mean, color="C3", linestyle="--", label="over all steps")
+    axes.axhline(MOST_STRAYED, color="0.4", linestyle=":", label="fitted Q's limit on that")
     axes.legend()

@@ -24,11 +24,13 @@ def judge(method: str, gain: Interval, episodes: int, missed_rate: float) -> tup
     if gain.high < 0:
         return WORSE, reason
     if gain.low > 0:
-        often = f"{missed_rate:.2g} times an episode"
         if missed_rate < 0.5:
-            often = f"once in {_about(1 / missed_rate)} episodes"
+            why, often = "The log", f"once in {_about(1 / missed_rate)} episodes"
+        else:
+            why = "The log has few steps like the policy's, so it"
+            often = f"{missed_rate:.2g} times an episode"
         return BETTER, (
-            f"{reason} The log could have missed a loss that comes {often} or less. If a step can "
+            f"{reason} {why} could have missed a loss that comes {often} or less. If a step can "
             f"lose {_about(gain.value / missed_rate)} or more, as by a crash, give `reward_range`."
         )
     margin = gain.value - gain.low if gain.value > 0 else gain.high - gain.value
