@@ -153,17 +153,19 @@ def test_an_agent_starts_from_one_that_differs_in_checking(checks):
 def test_an_inherited_slope_fades_and_lasts_only_while_the_new_log_allows_it(sign, sure):
     calibration, effects = Calibration(), tf.constant([1.0, -1.0])
     calibration.proven.assign(0.75)
-    calibration.restart()
+    calibration.restart(inherit=True)
     # Four batches that agree prove nothing yet. Sixteen that disagree rule out any slope over 0.
     for _ in range(4 if sign > 0 else 16):
         calibration.update(effects, sign * effects, [0 * effects] * 2, tf.ones([2]))
     assert float(calibration.sure_slope()) == pytest.approx(sure, abs=1e-5)
 
 
-def test_what_one_log_proved_is_only_inherited_by_another(tmp_path):
-    seen = np.random.default_rng(0).normal(size=(20, 2))
+@pytest.mark.parametrize(("rows", "inherited"), [(slice(30), 0.75), (slice(10, 40), 0)])
+def test_what_one_log_proved_is_inherited_by_much_the_same_episodes(rows, inherited, tmp_path):
+    seen = np.random.default_rng(0).normal(size=(40, 2))
     first, second = (
-        episodes_of(seen, seen[:, :1] / 9, rewards, Box(-1, 1, (1,)), 10) for rewards in seen.T
+        episodes_of(each, each[:, :1] / 9, each[:, 1], Box(-1, 1, (1,)), 10)
+        for each in (seen[:20], seen[rows])
     )
     agent, started = small("iql", "eager"), small("iql", "eager")
     agent.fit(first, steps=1, verbose=0)
@@ -175,4 +177,4 @@ def test_what_one_log_proved_is_only_inherited_by_another(tmp_path):
     for each in (agent, started, tfrl.load_agent(tmp_path / "agent.keras")):
         each.fit(second, steps=1, verbose=0)
         assert float(each.calibration.proven) == 0
-        assert float(each.calibration.inherited) == pytest.approx(0.75, abs=0.001)
+        assert float(each.calibration.inherited) == pytest.approx(inherited, abs=0.001)

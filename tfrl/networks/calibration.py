@@ -73,9 +73,9 @@ class Calibration(keras.Layer):
         allowed = tf.minimum(self.inherited, self.slope(less_errors=-_SURE))
         return tf.reduce_max([self.slope(less_errors=_SURE), self.proven.value, allowed])
 
-    def restart(self) -> None:
-        """Measure anew, for a log that may be another one."""
+    def restart(self, inherit: bool) -> None:
+        """Measure anew. Only a log of much the same episodes should inherit the former slope."""
         inherited = tf.clip_by_value(self.sure_slope(), self.inherited.value, 1.0)
         for weight in self.weights:
             weight.assign(0.0)
-        self.inherited.assign(inherited)
+        self.inherited.assign(inherited if inherit else 0.0)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl.datasets.dataset import Dataset
@@ -114,9 +115,7 @@ class Trainer:
         self.note_seen(dataset)
 
     def note_seen(self, dataset: Dataset) -> None:
-        self.seen = self.seen.including(
-            dataset.seen.ids if isinstance(dataset, ShardedDataset) else identify(dataset)
-        )
+        self.seen = self.seen.including(_episodes_in(dataset))
 
     def set_env_attr(self, name: str, value: object) -> None:
         clock = self.learner.clock
@@ -240,13 +239,16 @@ class Trainer:
         if self.source_is_stale and self.learner.weight_average:
             self.learner.weight_average.restart()
         if is_edited and self.learner.calibration:
-            self.learner.calibration.restart()
+            self.learner.calibration.restart(inherit=self._has_mostly_seen(source))
         self.loop, self._source, self._source_seen = loop, source, None
         self._graphs_are_stale = self.source_is_stale = False
         self._records = []
         loop.restart()
         self.remember()
         return loop
+
+    def _has_mostly_seen(self, source: Source) -> bool:
+        return isinstance(source, Dataset) and self.seen.unseen(_episodes_in(source)).mean() <= 0.5
 
     def _with_attributes(self, loop: OnlineLoop, env: Env, is_edited: bool) -> OnlineLoop:
         try:
@@ -272,3 +274,7 @@ class Trainer:
         elif isinstance(env, EnvConfig) and isinstance(source, EnvConfig):
             is_open = edits.snapshot_of(env) == edits.snapshot_of(source)
         return self.loop if is_open and isinstance(self.loop, OnlineLoop) else None
+
+
+def _episodes_in(dataset: Dataset) -> np.ndarray:
+    return dataset.seen.ids if isinstance(dataset, ShardedDataset) else identify(dataset)
