@@ -16,7 +16,7 @@ from apps import _flags, _program
 from tfrl.errors import TfrlError
 from tfrl.estimation.report import describe
 from tfrl.forecasting import forecast
-from tfrl.runs import limits, training
+from tfrl.runs import choosing, limits, training
 from tfrl.runs.folder import RunFolder
 from tfrl.runs.plan import Plan
 from tfrl.runtime import json_text
@@ -53,7 +53,7 @@ def report(result: dict[str, Any]) -> None:
         )
         print(f"Mean absolute error on the last 25%: {listed}\n{forecast.verdict(errors)}")
     if candidates := result.get("candidates"):
-        listed = ", ".join(f"{name} {each['return']:.4g}" for name, each in candidates.items())
+        listed = ", ".join(f"{name} {choosing.describe(each)}" for name, each in candidates.items())
         print(f"Returns on the validation episodes: {listed}. Kept: {result['exported']}.keras")
     if "estimate" in result:
         _program.say(describe(result["estimate"]))

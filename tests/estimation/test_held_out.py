@@ -13,6 +13,7 @@ from tests.toys import small
 from tfrl.datasets import identities
 from tfrl.datasets.identities import SeenEpisodes, identify
 from tfrl.dynamics.validation import LogValidation
+from tfrl.runs.choosing import is_clearly_better
 
 
 def plant(episodes, seed=0):
@@ -33,6 +34,11 @@ def clicks(rows, seed=0):
     )
     reward = draws[:, 2] < 0.2 + 0.5 * (action == (city == "bath"))
     return pd.DataFrame({"obs": city, "action": 1 * action, "reward": 1 * reward, "done": 1})
+
+
+def validated(cautious, doubt=0.0, strayed=0.0):
+    scores = {"return": cautious, "hopeful_return": cautious + doubt, "return_std": 0.1}
+    return scores | {"strayed": strayed, "action_gap": 0.0}
 
 
 def held(frame, share=0.2):
@@ -108,6 +114,31 @@ def test_a_log_as_validation_data_gives_the_policys_return():
     assert (logs["val_strayed"], round(logs["val_action_gap"][-1], 1)) == ([0, 0], 0.5)
 
 
+def test_a_step_outside_the_log_gets_its_lowest_reward_and_then_its_highest():
+    frame = clicks(600).assign(reward=lambda rows: 5 * rows.reward - 2)
+    agent = small("bc", "graph", learning_rate=0.01)
+    agent.fit(tfrl.load_dataset(frame.assign(action=1 * (frame.index > 9))), steps=50, verbose=0)
+    never_tried = tfrl.load_dataset(frame.assign(action=0))
+    scores = LogValidation(agent.spaces, never_tried, 0.99)(agent.policy())
+    found = [scores[name] for name in ("strayed", "return", "hopeful_return")]
+    assert found == pytest.approx([1, -2, 3])
+
+
+@pytest.mark.parametrize(
+    ("challenger", "holder", "wins"),
+    [
+        (validated(5), validated(4), True),
+        (validated(5), validated(4.9), False),
+        (validated(5), validated(1, doubt=6, strayed=0.15), False),
+        (validated(5), validated(1, doubt=3, strayed=0.15), True),
+        (validated(5), validated(1, doubt=60, strayed=0.9), True),
+        (validated(5, strayed=0.15), validated(1), False),
+    ],
+)
+def test_a_policy_that_strays_a_little_has_the_benefit_of_the_doubt(challenger, holder, wins):
+    assert is_clearly_better(challenger, holder, episodes=1) == wins
+
+
 def test_the_commands_choose_on_some_episodes_and_judge_on_others(command):
     clicks(3000).to_csv("log.csv")
     flags = ("--dataset=log.csv", "--steps=300", "--eval_interval=100", "--run_dir=run")
@@ -163,8 +194,7 @@ def test_a_logs_path_is_not_taken_for_an_environment(tmp_path):
 
 def test_a_run_says_that_it_has_passed_its_best(command, monkeypatch):
     returns = iter([0, 1, 0, 0, 0, 0])
-    scores = {"return_std": 0.1, "strayed": 0.0, "action_gap": 0.0}
-    monkeypatch.setattr(LogValidation, "__call__", lambda *_: scores | {"return": next(returns, 0)})
+    monkeypatch.setattr(LogValidation, "__call__", lambda *_: validated(next(returns, 0)))
     clicks(600).to_csv("log.csv")
     flags = ("--dataset=log.csv", "--steps=100", "--eval_interval=10", "--run_dir=run")
     assert "Training stopped, since" in command("train", "--algo=iql", *flags).out

@@ -64,6 +64,17 @@ def test_another_task_starts_a_new_average_from_the_last_weights():
     assert action(agent) == pytest.approx(30 + average_of(4), rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("gamma", 30 + average_of(4)), ("learning_rate", average_of(34))]
+)
+def test_another_objective_starts_a_new_average_too(setting, expected):
+    agent, env = counting(), Match()
+    agent.fit(env, steps=30 * ROLLOUT, verbose=0)
+    agent.configure(**{setting: 0.5})
+    agent.fit(env, steps=4 * ROLLOUT, verbose=0)
+    assert action(agent) == pytest.approx(expected, rel=1e-4)
+
+
 def test_weights_that_are_set_between_calls_are_learned_from():
     agent, env = counting(), Match()
     agent.fit(env, steps=12 * ROLLOUT, verbose=0)

@@ -28,10 +28,14 @@ def adjust(agent: Algorithm, config: AgentConfig, given: Collection[str]) -> boo
     optimizers.set_rates(agent.networks, before, config, given)
     agent.clock.restart(name for name in changed if callable(getattr(config, name)))
 
+    in_graph = [name for name in changed if not name.endswith("learning_rate")]
+    # The weights so far were learned for another objective, and would outweigh a short next `fit`.
+    if in_graph and agent.weight_average and not agent.clock.last_step:
+        agent.weight_average.restart()
+
     # A graph holds its schedules, and leaves out a term whose weight is zero. Only tfrl's own
     # algorithms are known to read every other number through `current`. Another may have taken one
     # from `config`, at any time and by any route, and without a new trace it would keep the old.
-    in_graph = [name for name in changed if not name.endswith("learning_rate")]
     values = [getattr(each, name) for name in in_graph for each in (before, config)]
     is_ours = type(agent).__module__.startswith("tfrl.")
     return not all(is_ours and isinstance(value, float) and value for value in values)

@@ -142,7 +142,7 @@ class Agent(Algorithm):
         return self.trainer.get_env_attr(name)
 
     def take_defaults(self, defaults: Mapping[str, Any]) -> None:
-        """Before the agent is built: these values, for the settings that have none chosen yet."""
+        """Before the agent trains: these values, for the settings that have none chosen yet."""
         settled = self.given_settings | self._defaulted
         unchosen = {k: value for k, value in defaults.items() if k not in settled}
         self._take(self.config_class.from_dict(vars(self.config) | unchosen))

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from tfrl.datasets.dataset import Dataset
 from tfrl.envs.players.opening import Players
 from tfrl.settings import Adjustable, Config, Names, Option, Rate, Units
 from tfrl.spaces.spaces import Spaces
@@ -102,6 +103,11 @@ class AgentConfig(Config):
     @classmethod
     def defaults_in(cls, spaces: Spaces) -> dict[str, Any]:
         """The defaults that differ for these observations and actions."""
+        return {}
+
+    @classmethod
+    def defaults_on(cls, log: Dataset) -> dict[str, Any]:
+        """The defaults that differ on an agent's first log. Only `Adjustable` ones can."""
         return {}
 
     def units_of(self, network: str) -> Units:

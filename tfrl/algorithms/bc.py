@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.cloning import CloningSettings, make_cloning_actor
+from tfrl.algorithms.families.cloning import CLONING_AVERAGE, CloningSettings, make_cloning_actor
 from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.datasets.dataset import Dataset
@@ -18,7 +18,7 @@ from tfrl.training.sources import Source
 
 
 class BCConfig(CloningSettings, OfflineConfig):
-    pass
+    weight_averaging: float = CLONING_AVERAGE
 
 
 @register("bc")

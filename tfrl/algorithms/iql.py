@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import tensorflow as tf
 
 from tfrl.agent.registry import register
-from tfrl.algorithms.families.cloning import CloningSettings, make_cloning_actor
+from tfrl.algorithms.families.cloning import CLONING_AVERAGE, CloningSettings, make_cloning_actor
 from tfrl.algorithms.families.off_policy import OffPolicyConfig
 from tfrl.algorithms.families.offline import OfflineAgent, OfflineConfig
 from tfrl.batches.experience import Decision, Transitions
 from tfrl.batches.specs import ReplaySpec, TransitionSpec
+from tfrl.datasets.dataset import Dataset
 from tfrl.networks.calibration import Calibration
 from tfrl.networks.critic import Critic
 from tfrl.networks.network import Logs, Network, States
@@ -29,10 +30,13 @@ _HELD_OUT_SHARE, _GOLDEN_RATIO = 0.25, (1 + 5**0.5) / 2
 _SLOPES_FOR_AMOUNTS, _SLOPES_FOR_CHOICES = (0.5, 0.8), (0.0, 0.4)
 # Between these, the critics' targets turn from n steps of the log to one, and then the actor.
 _ONE_STEP_SLOPES = 0.7, 0.9
+# For logs whose episodes outlast the usual horizon, and of which this share or more terminate.
+_FAR_SIGHTED_GAMMA, _TERMINATING_SHARE = 0.997, 0.25
 
 
 class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
     batch_size: int = 256
+    weight_averaging: float = CLONING_AVERAGE
     tau: Adjustable = 0.02
     n_step: int = 5
     critics: Annotated[
@@ -60,6 +64,15 @@ class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
     weight_cap: Annotated[
         float, Option("The largest weight that an advantage can give a step.", at_least=1)
     ] = 100.0
+
+    @classmethod
+    def defaults_on(cls, log: Dataset) -> dict[str, Any]:
+        # An agent cannot learn to put off a fall, or to hasten a goal, that lies past its horizon.
+        # Where episodes are only cut, a longer horizon just adds to the values' noise.
+        lengths = log.episode_lengths
+        is_long = lengths.mean() > 1 / (1 - cast(float, cls.gamma))
+        terminates = log.terminated.sum() >= _TERMINATING_SHARE * len(lengths)
+        return {"gamma": _FAR_SIGHTED_GAMMA} if is_long and terminates else {}
 
 
 @register("iql")

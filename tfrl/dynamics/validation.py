@@ -14,7 +14,8 @@ _MOST_COMPARED_ROWS = 20_000
 class LogValidation:
     """Gives "action_gap", and if the log allows it "return", "return_std" and "strayed".
 
-    The return is discounted, and cautious: a step outside the log gets the log's lowest reward.
+    The return is discounted, and cautious: a step outside the log gets the log's lowest reward. In
+    "hopeful_return" it gets the highest.
     """
 
     def __init__(self, spaces: Spaces, dataset: Dataset, gamma: float) -> None:
@@ -34,4 +35,11 @@ class LogValidation:
         rewards = np.where(visits.strays, steps.reward.min(), visits.rewards)
         returns = np.bincount(visits.episodes, rewards * model.episodes.gamma**visits.ages)
         mean, deviation = float(returns.mean()), float(returns.std())
-        return {"return": mean, "return_std": deviation, "strayed": visits.strayed_share, **scores}
+        hopeful = visits.weights @ np.where(visits.strays, steps.reward.max(), visits.rewards)
+        return {
+            "return": mean,
+            "return_std": deviation,
+            "hopeful_return": float(hopeful),
+            "strayed": visits.strayed_share,
+            **scores,
+        }

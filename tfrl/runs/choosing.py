@@ -15,6 +15,9 @@ from tfrl.dynamics.validation import LogValidation
 _PATIENCE = 4
 # A validation says little of a policy that spends more of its steps than this outside the log.
 _MOST_STRAYED = 0.1
+# A policy that improves on the log meets states that its few held-out episodes lack. So it gets the
+# benefit of the doubt there, unless they are more than this share of its steps.
+_MOST_FORGIVEN = 0.25
 _MOST_CLONING_UPDATES = 20_000
 
 Scores = Mapping[str, float]
@@ -23,7 +26,14 @@ Scores = Mapping[str, float]
 def is_clearly_better(first: Scores, second: Scores, episodes: int) -> bool:
     """By more than the validation log's own luck, which is about one standard error."""
     error = math.hypot(first["return_std"], second["return_std"]) / math.sqrt(episodes)
-    return first["strayed"] <= _MOST_STRAYED and first["return"] > second["return"] + error
+    to_beat = second["hopeful_return" if second["strayed"] <= _MOST_FORGIVEN else "return"]
+    return first["strayed"] <= _MOST_STRAYED and first["return"] > to_beat + error
+
+
+def describe(scores: Scores) -> str:
+    """A policy that leaves the log has a range of returns."""
+    low, high = (f"{scores[name]:.4g}" for name in ("return", "hopeful_return"))
+    return low if low == high else f"{low} to {high}"
 
 
 def validations(rows: Sequence[Mapping[str, float]]) -> list[Scores]:

@@ -155,10 +155,9 @@ def _make_agent(plan: Plan, earlier: Agent | None) -> Agent:
     if earlier is not None and type(earlier) is kind:
         return with_settings(earlier, {name: checked[name] for name in settings})
     agent = kind(**settings)
-    if earlier is None:
-        agent.given_settings -= plan.unchosen
-    else:
+    if earlier is not None:
         agent.init_from(earlier)
+    agent.given_settings -= plan.unchosen
     return agent
 
 

@@ -233,6 +233,9 @@ class Trainer:
         # First, since the old environment and the new may be one device.
         self.close()
         loop = open_loop(self.learner, source, self.replays, self._self_play)
+        is_first_log = isinstance(source, Dataset) and not self.steps
+        if is_first_log and (defaults := self.learner.config_class.defaults_on(source)):
+            self.learner.take_defaults(defaults)
         if self.env_attributes and isinstance(loop, OnlineLoop):
             loop = self._with_attributes(loop, cast(Env, source), is_edited)
         loop.steps.assign(self.steps)

@@ -8,6 +8,10 @@ from tfrl.networks.actor import Actor
 from tfrl.ops import losses
 from tfrl.settings import Option
 
+# A log does not change as the agent learns, so older weights are still worth averaging. Logged
+# actions are noisy, and what is left of that noise in the weights can tip a greedy policy over.
+CLONING_AVERAGE = 0.3
+
 
 class CloningSettings(ActorSettings):
     censor_bounds: Annotated[
