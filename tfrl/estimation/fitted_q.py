@@ -104,7 +104,8 @@ class FittedQ:
         def learn(rows: _Rows) -> None:
             control.repeat(updates, lambda index: self._update(rows, index))
 
-        learn(rows)
+        # Called as it is, it would warn of retracing from a program's fifth estimate on.
+        learn.get_concrete_function(rows)(rows)
 
     def _update(self, rows: _Rows, index: tf.Tensor) -> None:
         steps, episodes, size = rows.steps, self._comparison.episodes, self._batch_size
