@@ -12,10 +12,10 @@ from tfrl.batches.experience import Lookahead
 from tfrl.networks.calibration import Calibration
 
 
-def with_slope(agent, slope, error, proven):
+def with_slope(agent, slope, error, proven, updates):
     """The next update is not one that checks, so the slope stays."""
     agent.calibration.set_weights(np.float32([1, slope, 1, error**2, proven, 0]))
-    agent.clock.updates.assign(1)
+    agent.clock.updates.assign(updates)
 
 
 def episodes_of(observations, actions, rewards, space, length):
@@ -70,24 +70,26 @@ def test_returns_that_are_only_noise_prove_nothing():
 
 
 @pytest.mark.parametrize(
-    ("slope", "error", "proven", "trust", "target"),
+    ("slope", "error", "proven", "updates", "trust", "target"),
     [
-        (-1, 0, 0, 0, 1.5),
-        (0.1, 0, 0, 0.25, 1.5),
-        (0.5, 0.2, 0, 0.25, 1.5),
-        (0.1, 0, 1, 1, 1.5),
-        (0.75, 0, 0, 1, 2.25),
-        (2, 0, 0, 1, 4.5),
+        (-1, 0, 0, 1001, 0, 1.5),
+        (0.1, 0, 0, 1001, 0.25, 1.5),
+        (0.5, 0.2, 0, 1001, 0.25, 1.5),
+        (0.1, 0, 1, 1001, 1, 1.5),
+        (0.75, 0, 0, 1001, 1, 2.25),
+        (2, 0, 0, 1001, 1, 4.5),
+        # Five steps in every 50 updates span the horizon of 100 steps after 1,000.
+        (2, 0, 0, 999, 1, 1.5),
     ],
 )
 def test_the_slope_sets_the_actors_weights_and_the_critics_targets(
-    slope, error, proven, trust, target
+    slope, error, proven, updates, trust, target
 ):
     agent = frozen("iql", Discrete(3), beta=2.0)
     always([0.0, 3.0, 6.0], *agent.target_critic.towers, *agent.critic.towers)
     always([1.0], *agent.value_critic.towers)
     always(np.log([0.2, 0.5, 0.3]), agent.actor.tower)
-    with_slope(agent, slope, error, proven)
+    with_slope(agent, slope, error, proven, updates)
     # Over n steps the target is 1 + 0.5 V. Over one it is 3 + 0.5 Q of the actor's choice, 1.
     batch = one_batch(np.array([[0], [2], [0], [2]]), [1, 1, 1, 1], discount=0.5)
     step = Lookahead(3 * batch.reward, batch.discount, batch.next_observation)

@@ -14,7 +14,14 @@ class AgentConfig(Config):
     seed: Annotated[
         int, Option("Seeds the weights, the noise and the environments.", at_least=0, at_most=2**63)
     ] = 0
-    gamma: Annotated[Adjustable, Option("The discount.", at_least=0, at_most=1)] = 0.99
+    gamma: Annotated[
+        Adjustable,
+        Option(
+            "The discount. In IQL it is 0.997 by default on a log of long episodes that terminate.",
+            at_least=0,
+            at_most=1,
+        ),
+    ] = 0.99
     hidden_units: Annotated[
         Units, Option("The sizes of each network's hidden layers.", at_least=1)
     ] = (

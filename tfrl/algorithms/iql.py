@@ -159,7 +159,8 @@ class IQL(OfflineAgent):
             control.every(_CHECK_INTERVAL, self.clock.updates, check)
             logs["calibration"] = slope = self.calibration.slope()
             advantages = self._trusted(advantages, batch)
-            targets += _ramp(slope, *_ONE_STEP_SLOPES) * (self._own_target(batch) - targets)
+            own_share = tf.where(self._sees_its_horizon(), _ramp(slope, *_ONE_STEP_SLOPES), 0.0)
+            targets += own_share * (self._own_target(batch) - targets)
 
         exponents = self.current("beta") * advantages
         weights = losses.advantage_weights(exponents, self.config.weight_cap)
@@ -200,6 +201,15 @@ class IQL(OfflineAgent):
         # A critic that was right, and has since fitted noise, still beats a return to a weak log.
         trust = tf.where(_bootstraps(batch), _ramp(self.calibration.sure_slope(), *slopes), 1.0)
         return trust * statistics.standardize(advantages, statistics.unit_mean(batch.weight))
+
+    def _sees_its_horizon(self) -> tf.Tensor:
+        """Values reach `n_step` further each time that the target critic has caught up.
+
+        Until they span the horizon the actor is short-sighted, and one-step targets prolong that.
+        """
+        catch_ups = tf.cast(self.clock.updates, tf.float32) * self.current("tau")
+        horizon = 1 / (1 - tf.minimum(self.current("gamma"), _FAR_SIGHTED_GAMMA))
+        return catch_ups * self.config.n_step >= horizon
 
     def _own_target(self, batch: Transitions) -> tf.Tensor:
         """r + gamma Q'(s', the actor's action), which none of the log's later noise enters."""
