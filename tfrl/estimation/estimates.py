@@ -121,8 +121,8 @@ def estimate_return(
     method_used = verdicts.method_for(gains)
     verdict, reason = verdicts.CANNOT_TELL, refused.get(FITTED_Q, "")
     if method_used:
-        missed = sound[method_used].missed_rate
-        verdict, reason = verdicts.judge(method_used, gains[method_used], episodes.count, missed)
+        (used, missed), gain = sound[method_used], gains[method_used]
+        verdict, reason = verdicts.judge(method_used, gain, used.bias, episodes.count, missed)
     return Estimates(
         methods=returns,
         refused=refused,

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from tfrl.estimation.intervals import Interval
 from tfrl.estimation.report import DOUBLY_ROBUST, FITTED_Q, TITLES, in_words
 
@@ -17,8 +19,10 @@ def method_for(gains: Mapping[str, Interval]) -> str | None:
     return next(decisive, min(names, key=lambda k: gains[k].high - gains[k].low, default=None))
 
 
-def judge(method: str, gain: Interval, episodes: int, missed_rate: float) -> tuple[str, str]:
-    """The verdict and its reason."""
+def judge(
+    method: str, gain: Interval, bias: np.ndarray, episodes: int, missed_rate: float
+) -> tuple[str, str]:
+    """The verdict and its reason. `bias` is the part of each margin that is not luck."""
     title = TITLES[method][0].lower() + TITLES[method][1:]
     reason = f"The {title} estimate minus the log's return is {in_words(gain)}."
     if gain.high < 0:
@@ -33,15 +37,25 @@ def judge(method: str, gain: Interval, episodes: int, missed_rate: float) -> tup
             f"{reason} {why} could have missed a loss that comes {often} or less. If a step can "
             f"lose {_about(gain.value / missed_rate)} or more, as by a crash, give `reward_range`."
         )
-    margin = gain.value - gain.low if gain.value > 0 else gain.high - gain.value
-    if margin**2 >= _LARGEST_GROWTH * gain.value**2:
-        return CANNOT_TELL, (
-            f"{reason} Any gap is small beside that interval, which four times the episodes "
-            "would halve."
+    return CANNOT_TELL, f"{reason} {_what_would_tell(method, gain, bias, episodes)}"
+
+
+def _what_would_tell(method: str, gain: Interval, bias: np.ndarray, episodes: int) -> str:
+    gap, side = abs(gain.value), int(gain.value <= 0)
+    margin, doubt = (gain.value - gain.low, gain.high - gain.value)[side], bias[side]
+    is_small = margin**2 >= _LARGEST_GROWTH * gap**2
+    if doubt > (margin if is_small else gap) / 2:
+        refit = ", or give the fit more updates" if method == FITTED_Q else ""
+        return (
+            f"Of its margin, {_about(doubt)} is doubt about where the policy goes and what that "
+            "is worth, which more of the same episodes may not remove. Log some in which the "
+            f"operator acts as the policy does{refit}."
         )
-    # A margin falls with the root of the episodes. Half as many again allows for bad luck.
-    more = episodes * (1.5 * (margin / gain.value) ** 2 - 1)
-    return CANNOT_TELL, f"{reason} About {_about(more)} more episodes would show a gap this large."
+    if is_small:
+        return "Any gap is small beside that interval, which four times the episodes would halve."
+    # Luck's part falls with the root of the episodes. Half as many again allows for bad luck.
+    more = episodes * (1.5 * ((margin - doubt) / (gap - doubt)) ** 2 - 1)
+    return f"About {_about(more)} more episodes would show a gap this large."
 
 
 def _about(number: float) -> str:
