@@ -53,8 +53,7 @@ def report(result: dict[str, Any]) -> None:
         )
         print(f"Mean absolute error on the last 25%: {listed}\n{forecast.verdict(errors)}")
     if candidates := result.get("candidates"):
-        listed = ", ".join(f"{name} {choosing.describe(each)}" for name, each in candidates.items())
-        print(f"Returns on the validation episodes: {listed}. Kept: {result['exported']}.keras")
+        print(choosing.describe(result["exported"], candidates))
     if "estimate" in result:
         _program.say(describe(result["estimate"]))
     if "costs" in result:

@@ -62,7 +62,11 @@ def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
     # The verdict is not scored here.
     given |= {"run_dir": str(folder / "run"), "holdout": 0.3, "estimate_updates": 0}
     result = training.train(Plan.make("iql", given), verbose=False)
-    print(f"{run.task}: {result['exported']} at {result['steps']:,}", result.get("candidates"))
+    print(f"{run.task}: {result['exported']} at {result['steps']:,}", flush=True)
+    if result["exported"] != "final":
+        final = load_agent(folder / "run" / "final.keras")
+        passed_over = returns.expected_return(TASKS[LOGS[run.task].task], final.predict)
+        print(f"The final agent, which was passed over, returns {passed_over:,.5g}.")
     return load_agent(folder / "run" / f"{result['exported']}.keras")
 
 

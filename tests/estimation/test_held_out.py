@@ -144,6 +144,7 @@ def test_the_commands_choose_on_some_episodes_and_judge_on_others(command):
     flags = ("--dataset=log.csv", "--steps=300", "--eval_interval=100", "--run_dir=run")
     out = command("train", "--algo=iql", *flags, "--hidden_units=16", "--learning_rate=0.01").out
     assert "Verdict: better than the log" in out and Path("run/estimate.png").exists()
+    assert "Kept final.keras, since no other is clearly better." in out
     result = json.loads(Path("run/result.json").read_text())
     assert (result["exported"], list(result["candidates"])) == (
         "final",
@@ -192,10 +193,14 @@ def test_a_logs_path_is_not_taken_for_an_environment(tmp_path):
         small("bc", "eager").fit(log, steps=1, validation_data=str(tmp_path / "log.csv"))
 
 
-def test_a_run_says_that_it_has_passed_its_best(command, monkeypatch):
+@pytest.mark.parametrize(("interval", "stop"), [(500, 6000), (2000, 12_000)])
+def test_a_run_stops_after_four_worse_validations_that_span_5000_updates(
+    interval, stop, command, monkeypatch
+):
     returns = iter([0, 1, 0, 0, 0, 0])
     monkeypatch.setattr(LogValidation, "__call__", lambda *_: validated(next(returns, 0)))
     clicks(600).to_csv("log.csv")
-    flags = ("--dataset=log.csv", "--steps=100", "--eval_interval=10", "--run_dir=run")
+    flags = ("--dataset=log.csv", "--steps=20000", f"--eval_interval={interval}", "--run_dir=run")
+    flags += ("--hidden_units=4", "--batch_size=4")
     assert "Training stopped, since" in command("train", "--algo=iql", *flags).out
-    assert json.loads(Path("run/result.json").read_text())["steps"] == 60
+    assert json.loads(Path("run/result.json").read_text())["steps"] == stop

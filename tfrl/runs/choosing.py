@@ -11,8 +11,9 @@ from tfrl.algorithms.bc import BC
 from tfrl.datasets.dataset import Dataset
 from tfrl.dynamics.validation import LogValidation
 
-# Training stops once this many validations in a row are clearly below the best.
-_PATIENCE = 4
+# Training stops once this many validations in a row are clearly below the best. They must also
+# span some updates, since a policy is often worse while its young critic is short-sighted.
+_PATIENCE, _PATIENT_UPDATES = 4, 5000
 # A validation says little of a policy that spends more of its steps than this outside the log.
 _MOST_STRAYED = 0.1
 # A policy that improves on the log meets states that its few held-out episodes lack. So it gets the
@@ -30,20 +31,12 @@ def is_clearly_better(first: Scores, second: Scores, episodes: int) -> bool:
     return first["strayed"] <= _MOST_STRAYED and first["return"] > to_beat + error
 
 
-def describe(scores: Scores) -> str:
-    """A policy that leaves the log has a range of returns."""
-    low, high = (f"{scores[name]:.4g}" for name in ("return", "hopeful_return"))
-    return low if low == high else f"{low} to {high}"
-
-
-def validations(rows: Sequence[Mapping[str, float]]) -> list[Scores]:
+def has_passed_its_best(rows: Sequence[Mapping[str, float]], episodes: int) -> bool:
     """From the rows of a run's metrics."""
-    return [{k[4:]: value for k, value in row.items() if k.startswith("val_")} for row in rows]
-
-
-def has_passed_its_best(scores: Sequence[Scores], episodes: int) -> bool:
+    scores = [{k[4:]: value for k, value in row.items() if k.startswith("val_")} for row in rows]
     best = max(scores, key=lambda each: each["return"])
-    latest = scores[-_PATIENCE:]
+    recent = sum(row["steps"] > rows[-1]["steps"] - _PATIENT_UPDATES for row in rows)
+    latest = scores[-max(recent, _PATIENCE) :]
     return all(is_clearly_better(best, each, episodes) for each in latest)
 
 
@@ -75,3 +68,19 @@ def clone(agent: Agent, log: Dataset, updates: int) -> Agent:
     # It is chosen by comparison with the agent, so it owes something to the same episodes.
     cloner.trainer.seen = agent.trainer.seen
     return cloner
+
+
+def describe(chosen: str, candidates: Mapping[str, Scores]) -> str:
+    """What `choose` found, in sentences."""
+    listed = ", ".join(f"{name} {_range_of(scores)}" for name, scores in candidates.items())
+    lines = [f"Discounted returns on the validation episodes: {listed}."]
+    if " to " in listed:
+        lines.append("A range spans the worst and the best that steps outside them could bring.")
+    first = next(iter(candidates))
+    why = "no other is clearly better" if chosen == first else "it is clearly better"
+    return "\n".join([*lines, f"Kept {chosen}.keras, since {why}."])
+
+
+def _range_of(scores: Scores) -> str:
+    low, high = (f"{scores[name]:.4g}" for name in ("return", "hopeful_return"))
+    return low if low == high else f"{low} to {high}"

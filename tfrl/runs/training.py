@@ -356,7 +356,7 @@ class Run:
         if not (self.validation and recorder.rows):
             return False
         episodes = len(self.validation.episode_lengths)
-        return choosing.has_passed_its_best(choosing.validations(recorder.rows), episodes)
+        return choosing.has_passed_its_best(recorder.rows, episodes)
 
     @devices.full_precision()
     def _score(self, agent: Agent, folder: RunFolder) -> Result:
