@@ -134,6 +134,8 @@ def describe_seats(seats: list[dict[str, int]]) -> str:
 
 
 def estimate(model: str, settings: Settings) -> tuple[dict[str, Any], str]:
+    if Path(model).is_dir():
+        raise InputError(f"With --dataset, --model takes a .keras file, and {model} is a folder.")
     agent = load_agent(model, settings.trust)
     if not len(agent.trainer.seen.ids):
         settings = as_its_run_held_out(model, settings, _flags.given(Settings))

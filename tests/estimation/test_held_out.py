@@ -204,3 +204,12 @@ def test_a_run_stops_after_four_worse_validations_that_span_5000_updates(
     flags += ("--hidden_units=4", "--batch_size=4")
     assert "Training stopped, since" in command("train", "--algo=iql", *flags).out
     assert json.loads(Path("run/result.json").read_text())["steps"] == stop
+
+
+def test_a_log_is_refused_by_build_and_an_export_by_an_estimate(command):
+    clicks(20).to_csv("log.csv")
+    with pytest.raises(tfrl.InputError, match="On a log, `fit` builds"):
+        tfrl.BC().build(tfrl.load_dataset("log.csv"))
+    Path("export").mkdir()
+    refused = command("evaluate", "--model=export", "--dataset=log.csv")
+    assert "takes a .keras file" in refused.err

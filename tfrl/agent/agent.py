@@ -162,6 +162,8 @@ class Agent(Algorithm):
         """Build for an environment, or for a pair (observation space, action space)."""
         if self.built:
             raise InputError("The agent is already built.")
+        if isinstance(env, Dataset):
+            raise InputError("`build` takes an environment or spaces. On a log, `fit` builds.")
         backend.require_supported()
         task, described = self.task, env
         if not (isinstance(env, Spaces | tuple) or is_live(env)):

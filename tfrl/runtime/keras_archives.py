@@ -16,7 +16,7 @@ _LARGEST_CONFIG = 2**28
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """What the file says of its model. Nothing that it names is run."""
     if not Path(path).is_file():
-        raise InputError(f"{path} is not a file. Expected a .keras agent, like a run's best.keras.")
+        raise InputError(f"{path} is not a file. Expected a .keras agent, such as a run saves.")
     try:
         with zipfile.ZipFile(path) as archive, archive.open("config.json") as entry:
             return dict(json_text.parse(entry.read(_LARGEST_CONFIG)))
