@@ -32,7 +32,7 @@ _RENAMED = {
 _IMPLIED: dict[str, dict[str, Any]] = {
     "a2c": {"optimizer": "rmsprop", "standardize_advantages": False, "layer_norm": False},
     "dqn": {"dueling": False, "layer_norm": False, "n_step": 1, "random_run_steps": 1.0},
-    "iql": {"n_step": 1, "beta": 3.0, "check_advantages": False},
+    "iql": {"n_step": 1, "beta": 3.0, "check_advantages": False, "critic_layer_norm": False},
     "ppo": {"outlier_memory": 0, "target_kl": None, "layer_norm": False},
     "sac": {"unit_norm": False, "atoms": 1, "actor_interval": 1},
     "pqn": {"layer_norm": True},

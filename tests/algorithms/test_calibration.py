@@ -138,6 +138,20 @@ def test_noise_that_the_critics_learn_by_heart_is_not_followed(effect):
         assert abs(agent.predict(seen).mean()) < 0.03
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+def test_normalised_critics_promise_little_past_the_edge_of_the_log(normalized):
+    seen = np.random.default_rng(0).uniform(-1, 1, size=(500, 2))
+    log = episodes_of(seen, seen[:, 1:], seen[:, 0], Box(-1, 1, (1,)), length=1)
+    plain = {} if normalized else {"critic_layer_norm": False}
+    source = tfrl.IQL(seed=0, gamma=0, normalize_rewards=False, **plain)
+    source.fit(log, steps=500, verbose=0)
+    agent = tfrl.IQL()
+    agent.init_from(source)
+    inside, outside = agent.value(np.float32([[0.8, 0], [5, 0]]))
+    assert inside == pytest.approx(0.8, abs=0.1)
+    assert (outside < 2) == normalized
+
+
 @pytest.mark.parametrize("checks", [False, True])
 def test_an_agent_starts_from_one_that_differs_in_checking(checks):
     seen = np.random.default_rng(0).normal(size=(20, 2))

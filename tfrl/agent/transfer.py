@@ -29,7 +29,7 @@ _OF_A_POLICY = (
 _OF_THE_REST = (
     *("critic_units", "critics", "critic_head", "value_network", "dueling", "normalize_rewards"),
     *("reward_scale", "vae_units", "latent_size", "acting_samples", "action_activation", "atoms"),
-    "central_critic",
+    *("central_critic", "critic_layer_norm"),
 )
 # Parts that a setting adds or leaves out, and that are soon learned anew.
 _OPTIONAL = ("behavior", "calibration", "advantage_scaler")

@@ -42,6 +42,9 @@ class IQLConfig(CloningSettings, OfflineConfig, OffPolicyConfig):
     critics: Annotated[
         int, Option("Critics, of whose estimates the lowest counts.", at_least=1)
     ] = 2
+    critic_layer_norm: Annotated[
+        bool, Option("Give the critics and V `layer_norm`, even if the actor has none.")
+    ] = True
     expectile: Annotated[
         Adjustable,
         Option(
@@ -105,13 +108,15 @@ class IQL(OfflineAgent):
         self.actor = make_cloning_actor(self)
         # The critic has an output for each value of a lone choice, and reads the rest as inputs.
         choices = codec.mask_width if len(codec.choices) == 1 else 0
+        # Plain layers let values keep rising past the log's edge, which draws the actor out there.
+        norm: dict[str, Any] = {"layer_norm": config.layer_norm or config.critic_layer_norm}
         self.critic = Critic(
             members=config.critics,
             choices=choices,
-            **self.factory.arguments("critic", keep_hidden_layers=choices < codec.width),
+            **self.factory.arguments("critic", keep_hidden_layers=choices < codec.width) | norm,
         )
         self.target_critic = self.critic.make_target((states, actions))
-        self.value_critic = Critic(**self.factory.arguments("value"))
+        self.value_critic = Critic(**self.factory.arguments("value") | norm)
         self.value_critic(states)
         if not config.check_advantages:
             return [self.actor, self.critic, self.value_critic]

@@ -55,7 +55,7 @@ _FORMER_VALUES: dict[str, dict[str, Any]] = {
         "random_run_share": 1.0,
         "stop_at_detours": False,
     },
-    "IQLConfig": {"beta": 1.0, "check_advantages": False},
+    "IQLConfig": {"beta": 1.0, "check_advantages": False, "critic_layer_norm": False},
     "CQLConfig": {"reward_clip": 1e6},
     "SACConfig": {
         "hidden_units": [256, 256],
