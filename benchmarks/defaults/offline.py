@@ -3,6 +3,7 @@
     python -m benchmarks.defaults.offline --data_dir=DIR [--sides=iql,bc] [--logs=hopper_good,...]
 
 The side "command" is `apps.train`, which holds episodes out and chooses between IQL and cloning.
+"unchosen" is IQL on the command's training episodes, with no stop and no choice.
 "td3_bc" is TD3+BC with critics like SAC's.
 Results are kept in offline.jsonl, by each log's fingerprint, and only missing runs are made.
 """
@@ -24,16 +25,18 @@ from benchmarks.defaults.results import Result, Run
 from benchmarks.defaults.tasks import TASKS
 from tfrl.agent.loading import load_agent
 from tfrl.datasets.saving import save_dataset
+from tfrl.datasets.splitting import select, with_origin
 from tfrl.runs import training
 from tfrl.runs.plan import Plan
 from tfrl.training.fingerprint import fingerprint
 
-UPDATES, KEPT = 20_000, Path(__file__).with_name("offline.jsonl")
-_SIDES = ["bc", "iql", "command", "td3_bc", "d3rlpy_iql", "d3rlpy_rebrac"]
+UPDATES, HOLDOUT, KEPT = 20_000, 0.3, Path(__file__).with_name("offline.jsonl")
+_SIDES = ["bc", "iql", "unchosen", "command", "td3_bc", "d3rlpy_iql", "d3rlpy_rebrac"]
 _NEED_A_BOX = ("td3_bc", "d3rlpy_iql", "d3rlpy_rebrac")
 _AGENTS = {
     "bc": tfrl.BC,
     "iql": tfrl.IQL,
+    "unchosen": tfrl.IQL,
     "td3_bc": functools.partial(
         tfrl.TD3, cloning_weight=0.1, atoms=101, unit_norm=True, hidden_units=(128, 128), tau=0.02
     ),
@@ -42,6 +45,7 @@ _AGENTS = {
 SIDES = flags.DEFINE_list("sides", _SIDES, "The sides to train; with none, results are only shown.")
 CHOSEN = flags.DEFINE_list("logs", list(LOGS), "The logs.")
 SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "Tune on others than these.")
+EPISODES = flags.DEFINE_integer("episodes", None, "Keep only so many of each log.", lower_bound=30)
 DATA = flags.DEFINE_string("data_dir", None, "The folder of the public data files.")
 OUT = flags.DEFINE_string(
     "out", "benchmarks/results/logs", "Where the logs that it makes are kept."
@@ -51,6 +55,7 @@ OUT = flags.DEFINE_string(
 def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
     if run.side != "command":
         agent = _AGENTS[run.side](seed=run.seed)
+        log = tfrl.hold_out(log, HOLDOUT)[0] if run.side == "unchosen" else log
         agent.fit(log, steps=UPDATES, verbose=0)
         return agent
     save_dataset(log, folder / "log.npz")
@@ -60,13 +65,9 @@ def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
         "export_dir": str(folder / "out"),
     }
     # The verdict is not scored here.
-    given |= {"run_dir": str(folder / "run"), "holdout": 0.3, "estimate_updates": 0}
+    given |= {"run_dir": str(folder / "run"), "holdout": HOLDOUT, "estimate_updates": 0}
     result = training.train(Plan.make("iql", given), verbose=False)
     print(f"{run.task}: {result['exported']} at {result['steps']:,}", flush=True)
-    if result["exported"] != "final":
-        final = load_agent(folder / "run" / "final.keras")
-        passed_over = returns.expected_return(TASKS[LOGS[run.task].task], final.predict)
-        print(f"The final agent, which was passed over, returns {passed_over:,.5g}.")
     return load_agent(folder / "run" / f"{result['exported']}.keras")
 
 
@@ -104,6 +105,9 @@ def main(_: list[str]) -> None:
         except FileNotFoundError as error:
             print(f"Skipped {name}: it {error}")
             continue
+        if EPISODES.value and len(log.episode_lengths) > EPISODES.value:
+            places = np.random.default_rng(0).permutation(len(log.episode_lengths))
+            log = select(with_origin(log), places < EPISODES.value)
         constant = results.read(results.COMMITTED)[Run.constant(LOGS[name].task)].mean_return
         rows.append([name, LOGS[name].kind, f"{log.episode_returns.mean():,.0f}"])
         for side in _SIDES:

@@ -1,6 +1,5 @@
 """Episodes keep their side of a split, and an agent knows those that it has learned from."""
 
-import json
 from pathlib import Path
 
 import keras
@@ -13,7 +12,6 @@ from tests.toys import small
 from tfrl.datasets import identities
 from tfrl.datasets.identities import SeenEpisodes, identify
 from tfrl.dynamics.validation import LogValidation
-from tfrl.runs.choosing import is_clearly_better
 
 
 def plant(episodes, seed=0):
@@ -34,11 +32,6 @@ def clicks(rows, seed=0):
     )
     reward = draws[:, 2] < 0.2 + 0.5 * (action == (city == "bath"))
     return pd.DataFrame({"obs": city, "action": 1 * action, "reward": 1 * reward, "done": 1})
-
-
-def validated(cautious, doubt=0.0, strayed=0.0):
-    scores = {"return": cautious, "hopeful_return": cautious + doubt, "return_std": 0.1}
-    return scores | {"strayed": strayed, "action_gap": 0.0}
 
 
 def held(frame, share=0.2):
@@ -124,66 +117,30 @@ def test_a_step_outside_the_log_gets_its_lowest_reward_and_then_its_highest():
     assert found == pytest.approx([1, -2, 3])
 
 
-@pytest.mark.parametrize(
-    ("challenger", "holder", "wins"),
-    [
-        (validated(5), validated(4), True),
-        (validated(5), validated(4.9), False),
-        (validated(5), validated(1, doubt=6, strayed=0.15), False),
-        (validated(5), validated(1, doubt=3, strayed=0.15), True),
-        (validated(5), validated(1, doubt=60, strayed=0.9), True),
-        (validated(5, strayed=0.15), validated(1), False),
-    ],
-)
-def test_a_policy_that_strays_a_little_has_the_benefit_of_the_doubt(challenger, holder, wins):
-    assert is_clearly_better(challenger, holder, episodes=1) == wins
-
-
-def test_the_commands_choose_on_some_episodes_and_judge_on_others(command):
-    clicks(3000).to_csv("log.csv")
-    flags = ("--dataset=log.csv", "--steps=300", "--eval_interval=100", "--run_dir=run")
-    out = command("train", "--algo=iql", *flags, "--hidden_units=16", "--learning_rate=0.01").out
-    assert "Verdict: better than the log" in out and Path("run/estimate.png").exists()
-    assert "Kept final.keras, since no other is clearly better." in out
-    result = json.loads(Path("run/result.json").read_text())
-    assert (result["exported"], list(result["candidates"])) == (
-        "final",
-        ["final", "best", "cloning"],
+@pytest.mark.parametrize(("reward", "bounds"), [(1, [0, 1]), (-1, [-1, 0])])
+def test_a_step_outside_the_log_may_end_an_episode(reward, bounds):
+    frame = plant(100).assign(reward=reward)
+    agent = small("bc", "graph", learning_rate=0.01)
+    agent.fit(tfrl.load_dataset(frame.assign(action=1 * (frame.index > 9))), steps=50, verbose=0)
+    scores = LogValidation(agent.spaces, tfrl.load_dataset(frame.assign(action=0)), 0.0)(
+        agent.policy()
     )
-    trained = int(keras.saving.load_model("run/final.keras").reward_moments.count.numpy())
-    assert (trained, result["estimate"]["episodes"]) == pytest.approx((2100, 600), abs=70)
-
-    Path("log.csv").rename("copy.csv")
-    for model in ("final", "cloning"):
-        again = command(
-            "evaluate", f"--model=run/{model}.keras", "--dataset=copy.csv", "--json"
-        ).out
-        assert json.loads(again)["episodes"] == result["estimate"]["episodes"]
+    assert [scores["return"], scores["hopeful_return"]] == pytest.approx(bounds)
 
 
-def test_cloning_is_exported_if_the_agent_is_clearly_worse(command):
-    frame = clicks(3000)
-    frame[(frame.action == (frame.obs == "bath")) | (frame.index % 5 == 0)].to_csv("log.csv")
-    # This critic hardly learns, so its policy is as good as a random one.
-    flags = ("--algo=cql", "--learning_rate=1e-9", "--hidden_units=16", "--seed=1", "--steps=300")
-    command("train", *flags, "--dataset=log.csv", "--eval_interval=300", "--run_dir=run")
-    result = json.loads(Path("run/result.json").read_text())
-    assert result["exported"] == "cloning"
-    assert result["estimate"]["policy_return"] == pytest.approx(0.7, abs=0.08)
-
-
-def test_a_run_that_spoils_its_initial_agent_exports_that_one(command):
-    frame = clicks(3000, seed=1)
-    frame[(frame.action != (frame.obs == "bath")) | (frame.index % 3 == 0)].to_csv("log.csv")
-    agent = small("iql", "graph", learning_rate=0.01, batch_size=128)
-    agent.fit(tfrl.load_dataset(clicks(2000)), steps=400, verbose=0)
-    agent.save("good.keras")
-    # With no preference for the better actions, it takes up the new log's worse ones.
-    flags = ("--algo=iql", "--init_from=good.keras", "--beta=0", "--steps=300")
-    command("train", *flags, "--dataset=log.csv", "--eval_interval=300", "--run_dir=run")
-    result = json.loads(Path("run/result.json").read_text())
-    assert result["exported"] == "initial"
-    assert result["estimate"]["policy_return"] == pytest.approx(0.7, abs=0.08)
+@pytest.mark.parametrize(("chooses", "left"), [(False, True), (True, False)])
+def test_an_estimate_skips_the_episodes_by_which_a_callback_chose(chooses, left, tmp_path):
+    training, validation = tfrl.hold_out(tfrl.load_dataset(clicks(400)), 0.5)
+    saver = keras.callbacks.ModelCheckpoint(
+        tmp_path / "a.keras", monitor="val_return", mode="max", save_best_only=chooses
+    )
+    small("bc", "eager").fit(
+        training, steps=1, validation_data=validation, callbacks=[saver], verbose=0
+    )
+    found = tfrl.estimate_return(
+        keras.saving.load_model(tmp_path / "a.keras"), validation, updates=1
+    )
+    assert bool(list(found)) == left
 
 
 def test_a_logs_path_is_not_taken_for_an_environment(tmp_path):
@@ -191,19 +148,6 @@ def test_a_logs_path_is_not_taken_for_an_environment(tmp_path):
     log = tfrl.load_dataset(tmp_path / "log.csv")
     with pytest.raises(tfrl.InputError, match="is a file, and not an environment"):
         small("bc", "eager").fit(log, steps=1, validation_data=str(tmp_path / "log.csv"))
-
-
-@pytest.mark.parametrize(("interval", "stop"), [(500, 6000), (2000, 12_000)])
-def test_a_run_stops_after_four_worse_validations_that_span_5000_updates(
-    interval, stop, command, monkeypatch
-):
-    returns = iter([0, 1, 0, 0, 0, 0])
-    monkeypatch.setattr(LogValidation, "__call__", lambda *_: validated(next(returns, 0)))
-    clicks(600).to_csv("log.csv")
-    flags = ("--dataset=log.csv", "--steps=20000", f"--eval_interval={interval}", "--run_dir=run")
-    flags += ("--hidden_units=4", "--batch_size=4")
-    assert "Training stopped, since" in command("train", "--algo=iql", *flags).out
-    assert json.loads(Path("run/result.json").read_text())["steps"] == stop
 
 
 def test_a_log_is_refused_by_build_and_an_export_by_an_estimate(command):

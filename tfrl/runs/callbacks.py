@@ -109,12 +109,13 @@ def _merit(
 ) -> tuple[float, float]:
     """A rating counts in place of the return, at the upper or lower end of its interval.
 
-    So a later agent, which has met more opponents, is kept unless it is plainly worse.
+    So a later agent, which has met more opponents, is kept unless it is plainly worse. On a log,
+    the return in the `Chooser`'s larger model counts.
     """
     keeping, value = limits.merit(logs, cost_limits)
     if "val_rating" in logs:
         value = logs["val_rating"] + doubt * logs["val_rating_margin"]
-    return keeping, value
+    return keeping, logs.get("pooled_return", value)
 
 
 class CloseCalls(keras.callbacks.Callback):

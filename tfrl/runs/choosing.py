@@ -2,85 +2,161 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfrl.agent.agent import Agent
+from tfrl.agent.loading import load_agent
 from tfrl.algorithms.bc import BC
 from tfrl.datasets.dataset import Dataset
 from tfrl.dynamics.validation import LogValidation
+from tfrl.runs.best import save_whole
+from tfrl.runs.folder import RunFolder
 
 # Training stops once this many validations in a row are clearly below the best. They must also
 # span some updates, since a policy is often worse while its young critic is short-sighted.
 _PATIENCE, _PATIENT_UPDATES = 4, 5000
+# It also stops once the pooled action gap has fallen to this share of the held-out one.
+_MEMORISED = 0.93
 # A validation says little of a policy that spends more of its steps than this outside the log.
 _MOST_STRAYED = 0.1
-# A policy that improves on the log meets states that its few held-out episodes lack. So it gets the
-# benefit of the doubt there, unless they are more than this share of its steps.
+# A policy that improves on the log meets states that the log lacks. So it gets the benefit of the
+# doubt there, unless they are more than this share of its steps.
 _MOST_FORGIVEN = 0.25
 _MOST_CLONING_UPDATES = 20_000
 
+# What `LogValidation` gives, under both "val_" and "pooled_", as in a row of a run's metrics.
 Scores = Mapping[str, float]
 
 
-def is_clearly_better(first: Scores, second: Scores, episodes: int) -> bool:
-    """By more than the validation log's own luck, which is about one standard error."""
-    error = math.hypot(first["return_std"], second["return_std"]) / math.sqrt(episodes)
-    to_beat = second["hopeful_return" if second["strayed"] <= _MOST_FORGIVEN else "return"]
-    return first["strayed"] <= _MOST_STRAYED and first["return"] > to_beat + error
+class ModelledReturn(NamedTuple):
+    """A policy's return in one model. `error` is the standard error of that log's own luck."""
+
+    cautious: float
+    hopeful: float
+    error: float
+    strayed: float
+
+    @classmethod
+    def of(cls, scores: Scores, prefix: str, episodes: int) -> "ModelledReturn":
+        names = "return", "hopeful_return", "return_std", "strayed"
+        cautious, hopeful, deviation, strayed = (scores[prefix + name] for name in names)
+        return cls(cautious, hopeful, deviation / math.sqrt(episodes), strayed)
+
+    def clearly_beats(self, other: "ModelledReturn") -> bool:
+        to_beat = other.hopeful if other.strayed <= _MOST_FORGIVEN else other.cautious
+        margin = math.hypot(self.error, other.error)
+        return self.strayed <= _MOST_STRAYED and self.cautious > to_beat + margin
 
 
-def has_passed_its_best(rows: Sequence[Mapping[str, float]], episodes: int) -> bool:
-    """From the rows of a run's metrics."""
-    scores = [{k[4:]: value for k, value in row.items() if k.startswith("val_")} for row in rows]
-    best = max(scores, key=lambda each: each["return"])
-    recent = sum(row["steps"] > rows[-1]["steps"] - _PATIENT_UPDATES for row in rows)
-    latest = scores[-max(recent, _PATIENCE) :]
-    return all(is_clearly_better(best, each, episodes) for each in latest)
+class Chooser(keras.callbacks.Callback):
+    """Compares policies in a model of the `pooled` episodes, and logs each epoch's scores there.
+
+    A model of the `validation` episodes alone ranks policies badly: its errors build up over an
+    episode, and it misses rare losses. Those episodes show instead where the agent fits luck.
+    """
+
+    def __init__(self, agent: Agent, validation: Dataset, pooled: Dataset | None) -> None:
+        super().__init__()
+        gamma = float(agent.clock.current("gamma", tf.float64))
+        parts = {"val_": validation, "pooled_": pooled or validation}
+        self._models = {k: LogValidation(agent.spaces, log, gamma) for k, log in parts.items()}
+        self._episodes = {prefix: len(log.episode_lengths) for prefix, log in parts.items()}
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs.update(self._scores(self.model, "pooled_"))
+
+    def reason_to_stop(self, rows: Sequence[Scores]) -> str | None:
+        """From the rows of a run's metrics."""
+        if len(rows) < 2:
+            return None
+        if _has_begun_to_memorise(rows):
+            return "the agent had begun to learn the log's noise by heart"
+        best = max(rows, key=lambda row: row["pooled_return"])
+        recent = sum(row["steps"] > rows[-1]["steps"] - _PATIENT_UPDATES for row in rows)
+        if all(self.is_clearly_better(best, row) for row in rows[-max(recent, _PATIENCE) :]):
+            return "its last validations were clearly below its best"
+        return None
+
+    def choose(self, candidates: Mapping[str, Agent]) -> tuple[str, dict[str, dict[str, float]]]:
+        """The first candidate, unless a later one is clearly better; and each one's scores."""
+        chosen, scores = next(iter(candidates)), {}
+        for name, agent in candidates.items():
+            scores[name] = self._scores(agent, "val_") | self._scores(agent, "pooled_")
+            if self.is_clearly_better(scores[name], scores[chosen]):
+                chosen = name
+        return chosen, scores
+
+    def is_clearly_better(self, rival: Scores, holder: Scores) -> bool:
+        (rival_val, rival_pooled), (holder_val, holder_pooled) = (
+            [ModelledReturn.of(scores, *part) for part in self._episodes.items()]
+            for scores in (rival, holder)
+        )
+        # The episodes that an agent learned from flatter it, if it has fitted their luck.
+        is_exposed = holder_val.strayed <= _MOST_STRAYED and rival_val.clearly_beats(holder_val)
+        return rival_pooled.clearly_beats(holder_pooled) or (
+            is_exposed and rival_pooled.clearly_beats(holder_val)
+        )
+
+    def _scores(self, agent: Agent, prefix: str) -> dict[str, float]:
+        return {prefix + k: value for k, value in self._models[prefix](agent.policy()).items()}
 
 
-def choose(
-    candidates: Mapping[str, Agent], validation: Dataset
-) -> tuple[str, dict[str, dict[str, Any]]]:
-    """The first candidate, unless a later one is clearly better; and each one's scores."""
-    chosen, first = next(iter(candidates.items()))
-    gamma, scores = float(first.clock.current("gamma", tf.float64)), {}
-    validate, episodes = (
-        LogValidation(first.spaces, validation, gamma),
-        len(validation.episode_lengths),
+def _has_begun_to_memorise(rows: Sequence[Scores]) -> bool:
+    """Whether it draws nearer to the actions that it trains on, with no gain on held-out ones."""
+    *earlier, last = rows
+    # A few held-out episodes may be harder to imitate from the start.
+    usual = min(rows[0]["pooled_action_gap"] / max(rows[0]["val_action_gap"], 1e-9), 1)
+    imitates_better = last["val_action_gap"] <= min(row["val_action_gap"] for row in earlier)
+    earns_more = last["val_strayed"] <= _MOST_STRAYED and all(
+        last["val_return"] > row["val_return"] for row in earlier
     )
-    for name, agent in candidates.items():
-        scores[name] = validate(agent.policy())
-        if is_clearly_better(scores[name], scores[chosen], episodes):
-            chosen = name
-    return chosen, scores
+    is_nearer = last["pooled_action_gap"] < _MEMORISED * usual * last["val_action_gap"]
+    return is_nearer and not (imitates_better or earns_more)
 
 
-def clone(agent: Agent, log: Dataset, updates: int) -> Agent:
+def rivals(agent: Agent, log: Dataset, folder: RunFolder) -> dict[str, Agent]:
+    """What might be kept in place of the agent that learned from `log`."""
+    found = {}
+    if not isinstance(agent, BC):
+        found["cloning"] = _clone(agent, log)
+    # Further training can make an agent worse.
+    if folder.initial.exists() and (initial := load_agent(folder.initial)).spaces == agent.spaces:
+        found["initial"] = initial
+    for rival in found.values():
+        # It is chosen by comparison with the agent, so it owes something to the same episodes.
+        rival.trainer.seen = agent.trainer.seen
+    if "cloning" in found:
+        save_whole(found["cloning"], folder.cloning)
+    return found
+
+
+def _clone(agent: Agent, log: Dataset) -> Agent:
     """Cloning in the agent's own spaces, so that either can be served in the other's place."""
     names = "seed", "gamma", "hidden_units", "critic_only", "least_label_count"
     cloner = BC(**{name: getattr(agent.config, name) for name in names})
     cloner.build(agent.spaces)
     cloner.compile(jit_compile="auto" if agent.jit_compile else False)
-    cloner.fit(log, steps=min(updates, _MOST_CLONING_UPDATES), verbose=0)
+    cloner.fit(log, steps=min(agent.trainer.steps, _MOST_CLONING_UPDATES), verbose=0)
     cloner.task = agent.task
-    # It is chosen by comparison with the agent, so it owes something to the same episodes.
-    cloner.trainer.seen = agent.trainer.seen
     return cloner
 
 
 def describe(chosen: str, candidates: Mapping[str, Scores]) -> str:
     """What `choose` found, in sentences."""
-    listed = ", ".join(f"{name} {_range_of(scores)}" for name, scores in candidates.items())
-    lines = [f"Discounted returns on the validation episodes: {listed}."]
-    if " to " in listed:
+    lines = []
+    for prefix, where in (("pooled_", "training and validation"), ("val_", "validation")):
+        listed = ", ".join(f"{k} {_range_of(each, prefix)}" for k, each in candidates.items())
+        lines.append(f"Discounted returns on the {where} episodes: {listed}.")
+    if any(" to " in line for line in lines):
         lines.append("A range spans the worst and the best that steps outside them could bring.")
     first = next(iter(candidates))
     why = "no other is clearly better" if chosen == first else "it is clearly better"
     return "\n".join([*lines, f"Kept {chosen}.keras, since {why}."])
 
 
-def _range_of(scores: Scores) -> str:
-    low, high = (f"{scores[name]:.4g}" for name in ("return", "hopeful_return"))
+def _range_of(scores: Scores, prefix: str) -> str:
+    low, high = (f"{scores[prefix + name]:.4g}" for name in ("return", "hopeful_return"))
     return low if low == high else f"{low} to {high}"

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import cast
 
+import numpy as np
+
 from tfrl.agent.agent import Agent
 from tfrl.batches.specs import TransitionSpec
 from tfrl.datasets.dataset import Dataset
@@ -21,15 +23,24 @@ UNUSED_HOLDOUT = "Leave out `holdout`, whose episodes would go unused."
 # Of the held-out episodes, this share gives the verdict, and the others choose the agent.
 _FOR_THE_VERDICT = 2 / 3
 # With fewer episodes, the agent needs them all more than the verdict does.
-_FEWEST_TO_SPLIT = 30
+_FEWEST_TO_SPLIT, _FEWEST_TO_VALIDATE = 30, 3
+# A model of more rows than this costs time at each validation, and is hardly better.
+_MOST_POOLED_ROWS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
 class RunLog:
-    """`holdout` is the share that was held out, and `fingerprint` is that of the whole log."""
+    """The parts of a log.
+
+    Attributes:
+        pooled: The validation episodes together with training ones, unless they are many already.
+        holdout: The share that was held out.
+        fingerprint: That of the whole log.
+    """
 
     training: Dataset
     validation: Dataset | None
+    pooled: Dataset | None
     held_out: Dataset | None
     holdout: float
     description: str
@@ -47,10 +58,9 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
     can_judge = plan.offline and isinstance(agent.batch_spec(), TransitionSpec)
     wants_verdict = can_judge and run.estimate_updates and not run.env
     share = USUAL_HOLDOUT * bool(wants_verdict) if run.holdout is None else run.holdout
-    # Cloning has no weaker rival to be chosen over.
-    chooses = can_judge and run.eval_episodes and getattr(agent, "needs_rewards", True)
+    chooses = can_judge and run.eval_episodes
     edge = share * (_FOR_THE_VERDICT if chooses and run.holdout_by == "identity" else 1)
-    validation = held_out = None
+    validation = pooled = held_out = None
     if plan.offline and (large := run.large_log(known)):
         held_out, validation, rest = large.split([edge, share])
         whole = training = cast(Dataset, rest)
@@ -58,7 +68,8 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
     else:
         whole = training = with_origin(run.load_dataset(known))
         drawn = coins(identify(whole))
-        is_enough = len(drawn) >= _FEWEST_TO_SPLIT and (drawn < edge).sum() >= FEWEST_EPISODES
+        has_verdict = (drawn < edge).sum() >= FEWEST_EPISODES
+        is_enough = len(drawn) >= _FEWEST_TO_SPLIT and has_verdict
         if run.holdout is None and not (is_enough and whole.has_rewards):
             share = 0.0
         if share and run.estimate_updates and not whole.has_rewards:
@@ -66,8 +77,9 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
         if share:
             training, held_out = hold_out(whole, share, run.holdout_by)
         in_validation = (edge <= drawn) & (drawn < share)
-        if min(in_validation.sum(), (drawn < edge).sum()) >= FEWEST_EPISODES and can_follow(whole):
+        if has_verdict and in_validation.sum() >= _FEWEST_TO_VALIDATE and can_follow(whole):
             validation, held_out = select(whole, in_validation), select(whole, drawn < edge)
+            pooled = select(whole, in_validation | _first_from(edge, drawn, whole.episode_lengths))
     if validation and not (validation.has_rewards and can_follow(validation)):
         validation = None
     lines = [whole.describe()]
@@ -75,4 +87,12 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
         lines.append(f"{len(held_out):,} transitions are held out of training, for the verdict.")
     if validation:
         lines.append(f"Another {len(validation):,} say when to stop, and which agent to keep.")
-    return RunLog(training, validation, held_out, share, "\n".join(lines), fingerprint(whole))
+    description = "\n".join(lines)
+    return RunLog(training, validation, pooled, held_out, share, description, fingerprint(whole))
+
+
+def _first_from(edge: float, drawn: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Marks the episodes whose coins come next from `edge` on, as far as there is room."""
+    order = np.argsort(drawn)
+    rows_so_far = np.cumsum((lengths * (drawn >= edge))[order])[np.argsort(order)]
+    return (drawn >= edge) & (rows_so_far <= _MOST_POOLED_ROWS)

@@ -193,15 +193,12 @@ class Run:
             self.agent.compile(jit_compile=False)
         self.offline = plan.offline
         self.env = plan.env_config() if settings.env else None
-        self.dataset = self.validation = self.held_out = self.forecast = None
+        self.dataset = self.validation = self.held_out = self.forecast = self.chooser = None
         self.description, self.log_fingerprint = "", None
         if settings.dataset:
             log = open_log(plan, self.agent)
-            self.dataset, self.validation, self.held_out = (
-                log.training,
-                log.validation,
-                log.held_out,
-            )
+            self.dataset, self.held_out = log.training, log.held_out
+            self.validation = log.validation
             self.description, self.log_fingerprint = log.description, log.fingerprint
             self.plan = plan.with_flags(holdout=log.holdout)
             if self.offline and self.dataset.terminated.all():
@@ -229,6 +226,7 @@ class Run:
         if self.dataset and not self.offline:
             self.agent.fill_replay(self.dataset)
         if self.validation:
+            self.chooser = choosing.Chooser(self.agent, self.validation, log.pooled)
             # They choose the agent, so no verdict may use them.
             self.agent.trainer.note_seen(self.validation)
 
@@ -280,18 +278,11 @@ class Run:
         if not validated or (self.offline and not self.validation):
             return self.agent, {"exported": "final"}
         best = self.agent if recorder.latest_is_best else load_agent(folder.best)
-        if not (self.validation and self.dataset):
+        if not (self.chooser and self.dataset):
             return best, {"exported": "best"}
-        cloner = choosing.clone(self.agent, self.dataset, self.agent.trainer.steps)
-        save_whole(cloner, folder.cloning)
-        candidates = {"final": self.agent, "best": best, "cloning": cloner}
-        if folder.initial.exists():
-            # Further training can make an agent worse.
-            initial = load_agent(folder.initial)
-            if initial.spaces == self.agent.spaces:
-                initial.trainer.seen = self.agent.trainer.seen
-                candidates["initial"] = initial
-        name, scores = choosing.choose(candidates, self.validation)
+        candidates = {"final": self.agent, "best": best}
+        candidates |= choosing.rivals(self.agent, self.dataset, folder)
+        name, scores = self.chooser.choose(candidates)
         return candidates[name], {"exported": name, "candidates": scores}
 
     def _fit(self, folder: RunFolder, recorder: EpochRecorder, extra: Callbacks) -> Ending:
@@ -321,7 +312,7 @@ class Run:
 
         def record_early_stop(epoch: int, logs: EpochLogs) -> None:
             """Before the checkpoint, or a kill between the two would let a resume train on."""
-            self.agent.stop_training |= self._has_passed_its_best(recorder)
+            self.agent.stop_training |= bool(self._reason_to_stop(recorder))
             if self.agent.stop_training:
                 record_ending()
 
@@ -338,6 +329,8 @@ class Run:
         validated = self.env if settings.eval_episodes and not self.validation else None
         if validated and self.agent.cost_limits:
             callbacks.insert(0, CloseCalls(recorder, validated, settings.eval_episodes, interval))
+        if self.chooser:
+            callbacks.insert(0, self.chooser)
         self.agent.fit(
             self.source,
             steps=steps,
@@ -348,15 +341,13 @@ class Run:
             log_info=as_log_info(settings.info_metrics) if validated or not self.offline else None,
             verbose=0,
         )
-        if self.verbose and self._has_passed_its_best(recorder):
-            print("Training stopped, since its last validations were clearly below its best.")
+        is_early = self.agent.trainer.steps < settings.steps
+        if self.verbose and is_early and (reason := self._reason_to_stop(recorder)):
+            print(f"Training stopped, since {reason}.")
         return record_ending()
 
-    def _has_passed_its_best(self, recorder: EpochRecorder) -> bool:
-        if not (self.validation and recorder.rows):
-            return False
-        episodes = len(self.validation.episode_lengths)
-        return choosing.has_passed_its_best(recorder.rows, episodes)
+    def _reason_to_stop(self, recorder: EpochRecorder) -> str | None:
+        return self.chooser.reason_to_stop(recorder.rows) if self.chooser else None
 
     @devices.full_precision()
     def _score(self, agent: Agent, folder: RunFolder) -> Result:

@@ -74,6 +74,8 @@ def fitting(
             resumer.attach(trainer, position, int(steps), log, task)
     if isinstance(source, Dataset):
         trainer.note_seen(source)
+    if isinstance(validated, Dataset) and any(map(_acts_on_validation, callbacks)):
+        trainer.note_seen(validated)
     # A checkpoint may have brought back a setting or an attribute that a callback had changed.
     trainer.retrace_in_place()
     loop = cast(Loop, trainer.loop)
@@ -105,6 +107,12 @@ def fitting(
         finally:
             if learner.weight_average:  # An epoch that was cut short has yet to do this.
                 learner.weight_average.swap_in()
+
+
+def _acts_on_validation(callback: keras.callbacks.Callback) -> bool:
+    """As Keras's own do, which stop, keep the best or lower the rate by what they `monitor`."""
+    is_monitoring = str(getattr(callback, "monitor", "")).startswith("val_")
+    return is_monitoring and getattr(callback, "save_best_only", True)
 
 
 def _episode_reporter(
