@@ -7,12 +7,14 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfrl
 from tests.estimation.test_held_out import clicks, plant
 from tests.toys import small
 from tfrl.datasets.identities import coins, identify
 from tfrl.dynamics.validation import LogValidation
+from tfrl.networks.calibration import Calibration
 from tfrl.runs import logs
 from tfrl.runs.choosing import Chooser, ModelledReturn
 from tfrl.runs.plan import Plan
@@ -172,6 +174,24 @@ def test_cloning_is_exported_if_the_agent_is_clearly_worse(command):
     result = json.loads(Path("run/result.json").read_text())
     assert result["exported"] == "cloning"
     assert result["estimate"]["policy_return"] == pytest.approx(0.7, abs=0.08)
+
+
+@pytest.mark.parametrize(("slope", "exported"), [(0.0, "unchecked"), (1.0, "final")])
+def test_iql_gets_a_bolder_rival_if_it_doubted_its_critics(slope, exported, command, monkeypatch):
+    monkeypatch.setattr(Calibration, "sure_slope", lambda _: tf.constant(slope))
+    frame = plant(400).drop(columns="done")
+    rare = 1 * (np.random.default_rng(1).random(len(frame)) < 0.3)
+    frame.assign(action=rare, reward=rare).to_csv("log.csv", index=False)
+    flags = "--steps=400", "--eval_interval=400", "--hidden_units=16", "--learning_rate=0.01"
+    result, out = result_of(command, "--algo=iql", *flags, "--estimate_updates=1")
+    assert result["exported"] == exported
+    assert Path("run/unchecked.keras").exists() == ("did little but clone" in out) == (not slope)
+    assert keras.saving.load_model(f"run/{exported}.keras").act([0.5, 0.5]) == 1
+
+    # A run that was killed while it chose comes to the same choice.
+    Path("run/result.json").unlink()
+    command("train", "--resume=run")
+    assert json.loads(Path("run/result.json").read_text()) == result
 
 
 def test_a_run_that_spoils_its_initial_agent_exports_that_one(command):

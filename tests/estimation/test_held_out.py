@@ -56,6 +56,13 @@ def test_it_keeps_its_side_under_other_names_orders_rewards_and_label_numbers():
     assert held(frame) <= changed and len(changed - held(frame)) <= 1
 
 
+@pytest.mark.parametrize("by", ["identity", "position"])
+def test_each_side_of_a_split_can_be_split_again(by):
+    sides = tfrl.hold_out(tfrl.load_dataset(plant(2000)), 0.3, by)
+    counts = [len(part.episode_lengths) for side in sides for part in tfrl.hold_out(side, 0.25)]
+    assert counts == pytest.approx([1050, 350, 450, 150], rel=0.2)
+
+
 def test_equal_rows_are_split_like_any_others():
     training, held_out = tfrl.hold_out(tfrl.load_dataset(clicks(20_000)), 0.3)
     assert held_out.rewards.mean() == pytest.approx(training.rewards.mean(), abs=0.02)

@@ -38,10 +38,14 @@ class RowError(InputError):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Origin:
-    """What a part of a log keeps of the whole: its episodes' identities, and the rewards' range."""
+    """What a part of a log keeps of the whole: its episodes' identities, and the rewards' range.
+
+    `coin_span` holds the part's coins, so that `hold_out` can split it again.
+    """
 
     episode_ids: np.ndarray
     reward_range: tuple[float, float]
+    coin_span: tuple[float, float] = (0.0, 1.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -25,7 +25,7 @@ from tfrl.settings import Config, Option
 NO_REWARDS = "The log has no rewards, so it cannot say what a policy would earn."
 _ALL_TRAINED_ON = (
     "The agent has learned from all of these episodes, or was chosen by them, and so has fitted "
-    "their luck. Judge it on new ones, or keep some out of training with `holdout`."
+    "their luck. Judge it on new ones, or set some aside with `holdout` (tfrl.hold_out)."
 )
 
 

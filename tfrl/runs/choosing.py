@@ -1,4 +1,4 @@
-"""Using a held-out log to stop training, and to choose between the agent and cloning."""
+"""Using a held-out log to stop training, and to choose between the agent and its rivals."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,8 @@ import keras
 import tensorflow as tf
 
 from tfrl.agent.agent import Agent
-from tfrl.agent.loading import load_agent
-from tfrl.algorithms.bc import BC
 from tfrl.datasets.dataset import Dataset
 from tfrl.dynamics.validation import LogValidation
-from tfrl.runs.best import save_whole
-from tfrl.runs.folder import RunFolder
 
 # Training stops once this many validations in a row are clearly below the best. They must also
 # span some updates, since a policy is often worse while its young critic is short-sighted.
@@ -24,8 +20,7 @@ _MEMORISED = 0.93
 _MOST_STRAYED = 0.1
 # A policy that improves on the log meets states that the log lacks. So it gets the benefit of the
 # doubt there, unless they are more than this share of its steps.
-_MOST_FORGIVEN = 0.25
-_MOST_CLONING_UPDATES = 20_000
+MOST_FORGIVEN = 0.25
 
 # What `LogValidation` gives, under both "val_" and "pooled_", as in a row of a run's metrics.
 Scores = Mapping[str, float]
@@ -46,7 +41,7 @@ class ModelledReturn(NamedTuple):
         return cls(cautious, hopeful, deviation / math.sqrt(episodes), strayed)
 
     def clearly_beats(self, other: "ModelledReturn") -> bool:
-        to_beat = other.hopeful if other.strayed <= _MOST_FORGIVEN else other.cautious
+        to_beat = other.hopeful if other.strayed <= MOST_FORGIVEN else other.cautious
         margin = math.hypot(self.error, other.error)
         return self.strayed <= _MOST_STRAYED and self.cautious > to_beat + margin
 
@@ -117,41 +112,19 @@ def _has_begun_to_memorise(rows: Sequence[Scores]) -> bool:
     return is_nearer and not (imitates_better or earns_more)
 
 
-def rivals(agent: Agent, log: Dataset, folder: RunFolder) -> dict[str, Agent]:
-    """What might be kept in place of the agent that learned from `log`."""
-    found = {}
-    if not isinstance(agent, BC):
-        found["cloning"] = _clone(agent, log)
-    # Further training can make an agent worse.
-    if folder.initial.exists() and (initial := load_agent(folder.initial)).spaces == agent.spaces:
-        found["initial"] = initial
-    for rival in found.values():
-        # It is chosen by comparison with the agent, so it owes something to the same episodes.
-        rival.trainer.seen = agent.trainer.seen
-    if "cloning" in found:
-        save_whole(found["cloning"], folder.cloning)
-    return found
-
-
-def _clone(agent: Agent, log: Dataset) -> Agent:
-    """Cloning in the agent's own spaces, so that either can be served in the other's place."""
-    names = "seed", "gamma", "hidden_units", "critic_only", "least_label_count"
-    cloner = BC(**{name: getattr(agent.config, name) for name in names})
-    cloner.build(agent.spaces)
-    cloner.compile(jit_compile="auto" if agent.jit_compile else False)
-    cloner.fit(log, steps=min(agent.trainer.steps, _MOST_CLONING_UPDATES), verbose=0)
-    cloner.task = agent.task
-    return cloner
-
-
 def describe(chosen: str, candidates: Mapping[str, Scores]) -> str:
     """What `choose` found, in sentences."""
     lines = []
     for prefix, where in (("pooled_", "training and validation"), ("val_", "validation")):
         listed = ", ".join(f"{k} {_range_of(each, prefix)}" for k, each in candidates.items())
-        lines.append(f"Discounted returns on the {where} episodes: {listed}.")
+        lines.append(f"Discounted returns in a model of the {where} episodes: {listed}.")
     if any(" to " in line for line in lines):
         lines.append("A range spans the worst and the best that steps outside them could bring.")
+    if "unchecked" in candidates:
+        lines.append(
+            "IQL could not confirm its critics on this log, and so did little but clone. "
+            "unchecked.keras follows them anyway."
+        )
     first = next(iter(candidates))
     why = "no other is clearly better" if chosen == first else "it is clearly better"
     return "\n".join([*lines, f"Kept {chosen}.keras, since {why}."])

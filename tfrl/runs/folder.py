@@ -54,7 +54,6 @@ class RunFolder:
         self.initial = self.path / "initial.keras"
         self.best = self.path / "best.keras"
         self.unsaved_best = self.path / "unsaved-best.npz"
-        self.cloning = self.path / "cloning.keras"
         self.final = self.path / "final.keras"
 
     @classmethod
@@ -66,6 +65,9 @@ class RunFolder:
             with contextlib.suppress(FileExistsError):
                 (path := parent / f"{name}-{next(numbers)}").mkdir()
                 return cls(path)
+
+    def rival(self, name: str) -> Path:
+        return self.path / f"{name}.keras"
 
     def require_empty(self) -> None:
         if self.config.exists():

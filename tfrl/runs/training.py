@@ -37,6 +37,7 @@ from tfrl.runs.logs import UNUSED_HOLDOUT, open_log
 from tfrl.runs.placement import place
 from tfrl.runs.plan import Plan, anchored
 from tfrl.runs.recorded import recorded_task
+from tfrl.runs.rivals import rivals_of
 from tfrl.runs.settings import ExecutionSettings
 from tfrl.runs.trust import CODE_FLAGS, require_agreement, require_trusted, untrusted_parts
 from tfrl.runtime import devices, files, json_text, signals
@@ -281,7 +282,7 @@ class Run:
         if not (self.chooser and self.dataset):
             return best, {"exported": "best"}
         candidates = {"final": self.agent, "best": best}
-        candidates |= choosing.rivals(self.agent, self.dataset, folder)
+        candidates |= rivals_of(self.agent, recorder.rows[-1], self.dataset, folder)
         name, scores = self.chooser.choose(candidates)
         return candidates[name], {"exported": name, "candidates": scores}
 
