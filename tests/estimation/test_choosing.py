@@ -94,18 +94,29 @@ def test_it_stops_when_only_the_training_actions_come_nearer(first, last, stops,
     assert bool(chooser.reason_to_stop([first, last])) == stops
 
 
-@pytest.mark.parametrize("most_rows", [10, 1000, 50_000])
+@pytest.mark.parametrize(
+    ("limit", "most", "rows"), [("ROWS", 1000, 1000), ("NUMBERS", 1000, 500), ("ROWS", 9000, None)]
+)
 def test_the_pooled_episodes_hold_the_validations_and_none_of_the_verdicts(
-    most_rows, tmp_path, monkeypatch
+    limit, most, rows, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(logs, "_MOST_POOLED_ROWS", most_rows)
+    monkeypatch.setattr(logs, f"_MOST_POOLED_{limit}", most)
     plant(600).to_csv(tmp_path / "log.csv")
     log = logs.open_log(Plan.make("iql", {"dataset": str(tmp_path / "log.csv")}), tfrl.IQL())
     pooled, validation, verdict = (
         set(identify(x)) for x in (log.pooled, log.validation, log.held_out)
     )
     assert validation <= pooled and not pooled & verdict
-    assert len(log.pooled) == min(max(most_rows, len(log.validation)), 3000 - len(log.held_out))
+    assert len(log.pooled) == (rows or 3000 - len(log.held_out))
+
+
+def test_validation_episodes_that_fill_the_model_serve_for_both(command, monkeypatch):
+    monkeypatch.setattr(logs, "_MOST_POOLED_ROWS", 10)
+    clicks(600).to_csv("log.csv")
+    result, _ = result_of(command, "--algo=bc", "--steps=20", "--eval_interval=10")
+    assert list(result["candidates"]) == ["final", "best"]
+    for scores in (result["candidates"]["final"], pd.read_csv("run/metrics.csv").iloc[0]):
+        assert scores["pooled_return"] == scores["val_return"] > 0
 
 
 def test_a_rare_loss_that_the_validation_episodes_lack_still_counts(command):

@@ -98,9 +98,9 @@ def describe(found: Mapping[str, Any]) -> str:
         given = found["methods"].get(name)
         why = found["refused"].get(name)
         rows[label] = in_words(given) if given else "none" + f". {why}" * (why != found["reason"])
+    length = f"up to {found['horizon']:,} steps" if found["horizon"] > 1 else "one step"
     lines = [
-        f"{title}, up to {found['horizon']:,} steps), from {found['episodes']:,} episodes, "
-        "with 95% intervals:",
+        f"{title}, {length}), from {found['episodes']:,} episodes, with 95% intervals:",
         *(f"  {label + ':':<30}{text}" for label, text in rows.items()),
         f"Gap between the policy's actions and the log's: {found['action_gap']:.1%}",
     ]

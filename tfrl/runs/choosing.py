@@ -51,17 +51,20 @@ class Chooser(keras.callbacks.Callback):
 
     A model of the `validation` episodes alone ranks policies badly: its errors build up over an
     episode, and it misses rare losses. Those episodes show instead where the agent fits luck.
+    Without `pooled` they are many enough to serve for both.
     """
 
     def __init__(self, agent: Agent, validation: Dataset, pooled: Dataset | None) -> None:
         super().__init__()
         gamma = float(agent.clock.current("gamma", tf.float64))
+        self._validation = LogValidation(agent.spaces, validation, gamma)
+        self._pooled = pooled and LogValidation(agent.spaces, pooled, gamma)
         parts = {"val_": validation, "pooled_": pooled or validation}
-        self._models = {k: LogValidation(agent.spaces, log, gamma) for k, log in parts.items()}
         self._episodes = {prefix: len(log.episode_lengths) for prefix, log in parts.items()}
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        logs.update(self._scores(self.model, "pooled_"))
+        validated = {name[4:]: value for name, value in logs.items() if name.startswith("val_")}
+        logs.update(self._scores(self.model, validated))
 
     def reason_to_stop(self, rows: Sequence[Scores]) -> str | None:
         """From the rows of a run's metrics."""
@@ -79,7 +82,7 @@ class Chooser(keras.callbacks.Callback):
         """The first candidate, unless a later one is clearly better; and each one's scores."""
         chosen, scores = next(iter(candidates)), {}
         for name, agent in candidates.items():
-            scores[name] = self._scores(agent, "val_") | self._scores(agent, "pooled_")
+            scores[name] = self._scores(agent, self._validation(agent.policy()))
             if self.is_clearly_better(scores[name], scores[chosen]):
                 chosen = name
         return chosen, scores
@@ -95,8 +98,10 @@ class Chooser(keras.callbacks.Callback):
             is_exposed and rival_pooled.clearly_beats(holder_val)
         )
 
-    def _scores(self, agent: Agent, prefix: str) -> dict[str, float]:
-        return {prefix + k: value for k, value in self._models[prefix](agent.policy()).items()}
+    def _scores(self, agent: Agent, validated: Scores) -> dict[str, float]:
+        pooled = self._pooled(agent.policy()) if self._pooled else validated
+        parts = {"val_": validated, "pooled_": pooled}
+        return {prefix + k: value for prefix, part in parts.items() for k, value in part.items()}
 
 
 def _has_begun_to_memorise(rows: Sequence[Scores]) -> bool:

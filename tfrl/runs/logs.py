@@ -4,6 +4,7 @@ import dataclasses
 from typing import cast
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.agent.agent import Agent
 from tfrl.batches.specs import TransitionSpec
@@ -24,8 +25,8 @@ UNUSED_HOLDOUT = "Leave out `holdout`, whose episodes would go unused."
 _FOR_THE_VERDICT = 2 / 3
 # With fewer episodes, the agent needs them all more than the verdict does.
 _FEWEST_TO_SPLIT, _FEWEST_TO_VALIDATE = 30, 3
-# A model of more rows than this costs time at each validation, and is hardly better.
-_MOST_POOLED_ROWS = 50_000
+# A larger model is hardly better, and its search for like steps is slow, the more so in wide rows.
+_MOST_POOLED_ROWS, _MOST_POOLED_NUMBERS = 50_000, 400_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +80,8 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
         in_validation = (edge <= drawn) & (drawn < share)
         if has_verdict and in_validation.sum() >= _FEWEST_TO_VALIDATE and can_follow(whole):
             validation, held_out = select(whole, in_validation), select(whole, drawn < edge)
-            pooled = select(whole, in_validation | _first_from(edge, drawn, whole.episode_lengths))
+            is_pooled = _first_from(edge, drawn, whole)
+            pooled = select(whole, is_pooled) if is_pooled.sum() > in_validation.sum() else None
     if validation and not (validation.has_rewards and can_follow(validation)):
         validation = None
     lines = [whole.describe()]
@@ -91,8 +93,10 @@ def open_log(plan: Plan, agent: Agent) -> RunLog:
     return RunLog(training, validation, pooled, held_out, share, description, fingerprint(whole))
 
 
-def _first_from(edge: float, drawn: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def _first_from(edge: float, drawn: np.ndarray, log: Dataset) -> np.ndarray:
     """Marks the episodes whose coins come next from `edge` on, as far as there is room."""
+    width = sum(part[0].size for part in tf.nest.flatten(log.observations))
+    room = min(_MOST_POOLED_ROWS, _MOST_POOLED_NUMBERS // width)
     order = np.argsort(drawn)
-    rows_so_far = np.cumsum((lengths * (drawn >= edge))[order])[np.argsort(order)]
-    return (drawn >= edge) & (rows_so_far <= _MOST_POOLED_ROWS)
+    rows_so_far = np.cumsum((log.episode_lengths * (drawn >= edge))[order])[np.argsort(order)]
+    return (drawn >= edge) & (rows_so_far <= room)
