@@ -57,6 +57,7 @@ def chooser():
         ((5, 5, 0.1, 0), (1, 7, 0.1, 0.15), False),
         ((5, 5, 0.1, 0), (1, 4, 0.1, 0.15), True),
         ((5, 5, 0.1, 0), (1, 61, 0.1, 0.9), True),
+        ((5 + 1e-12, 5, 0, 0), (5, 5, 0, 0), False),
         ((5, 5, 0.1, 0.15), (1, 1, 0.1, 0), False),
     ],
 )
@@ -92,6 +93,13 @@ def test_the_larger_model_decides_unless_it_flatters_the_agent(rival, holder, wi
 )
 def test_it_stops_when_only_the_training_actions_come_nearer(first, last, stops, chooser):
     assert bool(chooser.reason_to_stop([first, last])) == stops
+
+
+@pytest.mark.parametrize(("gaps", "kept"), [((0.5, 0.51), "final"), ((0.4, 0.51), "best")])
+def test_an_agent_that_memorises_loses_the_benefit_of_the_doubt(gaps, kept, chooser):
+    best = scored(5)
+    final = scored(1, gaps=gaps) | {"pooled_hopeful_return": 9, "val_hopeful_return": 9}
+    assert chooser.winner({"final": final, "best": best}, [best, final]) == kept
 
 
 @pytest.mark.parametrize(

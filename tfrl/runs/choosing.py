@@ -42,7 +42,8 @@ class ModelledReturn(NamedTuple):
 
     def clearly_beats(self, other: "ModelledReturn") -> bool:
         to_beat = other.hopeful if other.strayed <= MOST_FORGIVEN else other.cautious
-        margin = math.hypot(self.error, other.error)
+        # Where all episodes earn the same there is no luck, and only rounding parts equal returns.
+        margin = max(math.hypot(self.error, other.error), 1e-6 * abs(to_beat))
         return self.strayed <= _MOST_STRAYED and self.cautious > to_beat + margin
 
 
@@ -68,8 +69,6 @@ class Chooser(keras.callbacks.Callback):
 
     def reason_to_stop(self, rows: Sequence[Scores]) -> str | None:
         """From the rows of a run's metrics."""
-        if len(rows) < 2:
-            return None
         if _has_begun_to_memorise(rows):
             return "the agent had begun to learn the log's noise by heart"
         best = max(rows, key=lambda row: row["pooled_return"])
@@ -78,14 +77,26 @@ class Chooser(keras.callbacks.Callback):
             return "its last validations were clearly below its best"
         return None
 
-    def choose(self, candidates: Mapping[str, Agent]) -> tuple[str, dict[str, dict[str, float]]]:
-        """The first candidate, unless a later one is clearly better; and each one's scores."""
-        chosen, scores = next(iter(candidates)), {}
-        for name, agent in candidates.items():
-            scores[name] = self._scores(agent, self._validation(agent.policy()))
-            if self.is_clearly_better(scores[name], scores[chosen]):
+    def choose(
+        self, candidates: Mapping[str, Agent], rows: Sequence[Scores]
+    ) -> tuple[str, dict[str, dict[str, float]]]:
+        """The candidate "final", unless another is clearly better; and each one's scores."""
+        scores = {
+            name: self._scores(agent, self._validation(agent.policy()))
+            for name, agent in candidates.items()
+        }
+        return self.winner(scores, rows), scores
+
+    def winner(self, scores: Mapping[str, Scores], rows: Sequence[Scores]) -> str:
+        chosen = "final"
+        for name, rival in scores.items():
+            holder = dict(scores[chosen])
+            # Once it memorises, an agent's steps outside the log are no sign that it has improved.
+            if name == "best" and _has_begun_to_memorise(rows):
+                holder |= {f"{k}hopeful_return": holder[f"{k}return"] for k in self._episodes}
+            if self.is_clearly_better(rival, holder):
                 chosen = name
-        return chosen, scores
+        return chosen
 
     def is_clearly_better(self, rival: Scores, holder: Scores) -> bool:
         (rival_val, rival_pooled), (holder_val, holder_pooled) = (
@@ -107,6 +118,8 @@ class Chooser(keras.callbacks.Callback):
 def _has_begun_to_memorise(rows: Sequence[Scores]) -> bool:
     """Whether it draws nearer to the actions that it trains on, with no gain on held-out ones."""
     *earlier, last = rows
+    if not earlier:
+        return False
     # A few held-out episodes may be harder to imitate from the start.
     usual = min(rows[0]["pooled_action_gap"] / max(rows[0]["val_action_gap"], 1e-9), 1)
     imitates_better = last["val_action_gap"] <= min(row["val_action_gap"] for row in earlier)

@@ -283,7 +283,7 @@ class Run:
             return best, {"exported": "best"}
         candidates = {"final": self.agent, "best": best}
         candidates |= rivals_of(self.agent, recorder.rows[-1], self.dataset, folder)
-        name, scores = self.chooser.choose(candidates)
+        name, scores = self.chooser.choose(candidates, recorder.rows)
         return candidates[name], {"exported": name, "candidates": scores}
 
     def _fit(self, folder: RunFolder, recorder: EpochRecorder, extra: Callbacks) -> Ending:
@@ -348,7 +348,9 @@ class Run:
         return record_ending()
 
     def _reason_to_stop(self, recorder: EpochRecorder) -> str | None:
-        return self.chooser.reason_to_stop(recorder.rows) if self.chooser else None
+        return (
+            self.chooser.reason_to_stop(recorder.rows) if self.chooser and recorder.rows else None
+        )
 
     @devices.full_precision()
     def _score(self, agent: Agent, folder: RunFolder) -> Result:
