@@ -1,5 +1,6 @@
 """Using a held-out log to stop training, and to choose between the agent and its rivals."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -58,7 +59,8 @@ class Chooser(keras.callbacks.Callback):
     def __init__(self, agent: Agent, validation: Dataset, pooled: Dataset | None) -> None:
         super().__init__()
         gamma = float(agent.clock.current("gamma", tf.float64))
-        self._validation = LogValidation(agent.spaces, validation, gamma)
+        # `fit` has its own model of these episodes, so a second is made only after it.
+        self._make_validation = functools.partial(LogValidation, agent.spaces, validation, gamma)
         self._pooled = pooled and LogValidation(agent.spaces, pooled, gamma)
         parts = {"val_": validation, "pooled_": pooled or validation}
         self._episodes = {prefix: len(log.episode_lengths) for prefix, log in parts.items()}
@@ -81,9 +83,9 @@ class Chooser(keras.callbacks.Callback):
         self, candidates: Mapping[str, Agent], rows: Sequence[Scores]
     ) -> tuple[str, dict[str, dict[str, float]]]:
         """The candidate "final", unless another is clearly better; and each one's scores."""
+        validate = self._make_validation()
         scores = {
-            name: self._scores(agent, self._validation(agent.policy()))
-            for name, agent in candidates.items()
+            k: self._scores(agent, validate(agent.policy())) for k, agent in candidates.items()
         }
         return self.winner(scores, rows), scores
 
