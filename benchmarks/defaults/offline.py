@@ -27,10 +27,11 @@ from tfrl.agent.loading import load_agent
 from tfrl.datasets.saving import save_dataset
 from tfrl.datasets.splitting import select, with_origin
 from tfrl.runs import training
+from tfrl.runs.logs import USUAL_HOLDOUT
 from tfrl.runs.plan import Plan
 from tfrl.training.fingerprint import fingerprint
 
-UPDATES, HOLDOUT, KEPT = 20_000, 0.3, Path(__file__).with_name("offline.jsonl")
+UPDATES, KEPT = 20_000, Path(__file__).with_name("offline.jsonl")
 _SIDES = ["bc", "iql", "unchosen", "command", "td3_bc", "d3rlpy_iql", "d3rlpy_rebrac"]
 _NEED_A_BOX = ("td3_bc", "d3rlpy_iql", "d3rlpy_rebrac")
 _AGENTS = {
@@ -55,7 +56,7 @@ OUT = flags.DEFINE_string(
 def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
     if run.side != "command":
         agent = _AGENTS[run.side](seed=run.seed)
-        log = tfrl.hold_out(log, HOLDOUT)[0] if run.side == "unchosen" else log
+        log = tfrl.hold_out(log, USUAL_HOLDOUT)[0] if run.side == "unchosen" else log
         agent.fit(log, steps=UPDATES, verbose=0)
         return agent
     save_dataset(log, folder / "log.npz")
@@ -65,7 +66,7 @@ def train(run: Run, log: tfrl.Dataset, folder: Path) -> tfrl.Agent:
         "export_dir": str(folder / "out"),
     }
     # The verdict is not scored here.
-    given |= {"run_dir": str(folder / "run"), "holdout": HOLDOUT, "estimate_updates": 0}
+    given |= {"run_dir": str(folder / "run"), "holdout": USUAL_HOLDOUT, "estimate_updates": 0}
     result = training.train(Plan.make("iql", given), verbose=False)
     print(f"{run.task}: {result['exported']} at {result['steps']:,}", flush=True)
     return load_agent(folder / "run" / f"{result['exported']}.keras")

@@ -145,8 +145,7 @@ def describe(chosen: str, candidates: Mapping[str, Scores]) -> str:
             "IQL could not confirm its critics on this log, and so did little but clone. "
             "unchecked.keras follows them anyway."
         )
-    first = next(iter(candidates))
-    why = "no other is clearly better" if chosen == first else "it is clearly better"
+    why = "no other is clearly better" if chosen == "final" else "it is clearly better"
     return "\n".join([*lines, f"Kept {chosen}.keras, since {why}."])
 
 
